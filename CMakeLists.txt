@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.22)
+project(pippin VERSION 0.1.0 LANGUAGES C CXX)
+
+option(PIPPIN_BUILD_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
+option(PIPPIN_RUNTIME_ONLY "Build only what an app links" OFF)
+option(PIPPIN_WERROR "Treat warnings as errors" OFF)
+set(PIPPIN_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
+
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Layers.cmake)
+
+pippin_layer(base HOT LINKS pippin_fmt pippin_xxhash Threads::Threads)
+pippin_layer(ir USES base)
+pippin_layer(eval HOT USES ir)
+pippin_layer(runtime HOT USES eval LINKS pippin_highway pippin_flatbuffers ${CMAKE_DL_LIBS})
+
+if(NOT PIPPIN_RUNTIME_ONLY)
+  pippin_layer(io USES base LINKS pippin_minizip pippin_stb)
+  pippin_layer(mil USES io LINKS pippin_protozero nlohmann_json::nlohmann_json)
+  pippin_layer(frontends USES eval mil
+               LINKS pippin_protozero pippin_flatbuffers nlohmann_json::nlohmann_json)
+  pippin_layer(compiler USES runtime mil)
+  pippin_layer(analysis USES compiler frontends LINKS nlohmann_json::nlohmann_json)
+  pippin_layer(cli USES analysis LINKS CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+  add_executable(pippin src/main.cc)
+  target_link_libraries(pippin PRIVATE pippin_cli)
+endif()
+
+if(PIPPIN_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

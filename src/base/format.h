@@ -1,0 +1,53 @@
+// Makes every Pippin type that has a `to_string` usable in {fmt}. Use `join`, not <fmt/ranges.h>,
+// whose formatters would clash with this one.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <concepts>
+#include <string>
+#include <string_view>
+
+#include "base/ints.h"
+
+namespace pippin {
+
+template <class T>
+concept Printable = requires(const T& value) {
+  { to_string(value) } -> std::convertible_to<std::string_view>;
+};
+
+template <class Range>
+std::string join(const Range& items, std::string_view separator = ", ") {
+  std::string text;
+  std::string_view lead;
+  for (const auto& item : items) {
+    text += fmt::format("{}{}", lead, item);
+    lead = separator;
+  }
+  return text;
+}
+
+// Text from a user's file, made safe to show: control characters and invalid UTF-8 become \xNN.
+std::string printable(std::string_view text);
+
+// `printable` in single quotes, with the middle of a very long name left out.
+std::string quote(std::string_view name);
+
+// "1 node", "2 nodes".
+std::string count_of(int64_t count, std::string_view noun);
+
+// "512 B", "46.8 MB".
+std::string byte_size(int64_t bytes);
+
+}  // namespace pippin
+
+template <pippin::Printable T>
+struct fmt::formatter<T> {
+  constexpr auto parse(format_parse_context& context) { return context.begin(); }
+  template <class Context>
+  auto format(const T& value, Context& context) const {
+    using pippin::to_string;
+    return fmt::format_to(context.out(), "{}", to_string(value));
+  }
+};

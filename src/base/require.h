@@ -1,0 +1,21 @@
+// Refusing bad input with a formatted Error.
+#pragma once
+
+#include "base/error.h"
+#include "base/format.h"
+
+namespace pippin {
+
+[[noreturn]] void throw_error(fmt::string_view message, fmt::format_args arguments);
+
+template <class... Args>
+[[noreturn]] void fail(fmt::format_string<const Args&...> message, const Args&... arguments) {
+  throw_error(message, fmt::make_format_args(arguments...));
+}
+
+template <class... Args>
+void require(bool condition, fmt::format_string<const Args&...> message, const Args&... arguments) {
+  if (!condition) throw_error(message, fmt::make_format_args(arguments...));
+}
+
+}  // namespace pippin

@@ -1,0 +1,34 @@
+// From the IR to an ML Program that avoids Core ML's known hazards.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/options.h"
+#include "ir/graph.h"
+#include "mil/program.h"
+
+namespace pippin::coreml {
+
+// For each node, by id: why Core ML cannot take it, or nothing if it can. This dry-runs the real
+// lowering, so `lower` accepts any subgraph made of nodes that have no reason here.
+std::vector<std::optional<std::string>> find_blockers(const Graph& graph,
+                                                      const CompileOptions& options);
+
+// Why a value cannot be an input or output of a Core ML model, or nothing if it can.
+std::optional<std::string> edge_blocker(const TensorType& type, const CompileOptions& options);
+
+struct Lowering {
+  mil::Function function;
+  std::vector<std::string> notes;  // Such as the layers kept in fp32, and why.
+  // The source of each operation of the function's body; null for a constant.
+  std::vector<SourceRef> sources;
+};
+
+// Symbols in the graph's input types become flexible sizes: `enumerated` lists their values, or if
+// it is empty their bounds are the range. Throws one Error listing every blocker, if there are any.
+Lowering lower(const Graph& graph, const CompileOptions& options,
+               const std::vector<Bindings>& enumerated = {});
+
+}  // namespace pippin::coreml

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace pippin {
+class ThreadPool;
+}
+
+namespace pippin::cpu {
+
+// Weights packed for this machine's kernels. Executors that share one pack each weight once.
+// Safe to use from several threads.
+class WeightCache;
+std::shared_ptr<WeightCache> make_weight_cache();
+
+struct StepProfile {
+  SourceRef source;
+  std::string kernel;
+  double start_seconds = 0;  // From the start of the run.
+  double seconds = 0;
+  int64_t flops = 0;
+};
+
+// Runs any graph on the CPU. It plans on meeting new input sizes, and keeps a bounded number of
+// plans. One thread at a time may call it.
+class Executor {
+ public:
+  // The graph must outlive the executor.
+  Executor(const Graph& graph, std::shared_ptr<ThreadPool> pool,
+           std::shared_ptr<WeightCache> weights = make_weight_cache());
+  ~Executor();
+
+  // `bindings` holds the symbols known from outside, and gains those that this run decides.
+  // Tensors left in `outputs` by an earlier run are reused if nothing else refers to them, so a
+  // repeated run allocates nothing. Errors name the source node.
+  void run(std::span<const Tensor> inputs, Tensors& outputs, Bindings& bindings,
+           std::vector<StepProfile>* profile = nullptr);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace pippin::cpu

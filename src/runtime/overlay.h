@@ -1,0 +1,41 @@
+// What a program stores for a delegate: the part of the graph it takes, and what it needs to run it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/blob.h"
+#include "base/bytes.h"
+#include "ir/type.h"
+
+namespace pippin {
+
+enum class Backend : uint8_t { kCpu, kCoreMl, kMps };
+EnumNames enum_names(Backend);  // "cpu", "coreml", "mps"
+
+enum class Precision : uint8_t { kFp16, kFp32 };
+EnumNames enum_names(Precision);
+
+// One input or output as a delegate sees it. The session converts to and from the graph's type,
+// checking the range where integers narrow, and passes a scalar as shape [1].
+struct Port {
+  std::string name;
+  DType dtype = DType::kF32;
+};
+
+// A partition compiled for some input sizes.
+struct Variant {
+  struct SizeRange {
+    std::string symbol;
+    int64_t min = 0;
+    int64_t max = 0;
+  };
+
+  std::vector<SizeRange> sizes;  // It serves a call only if each of these symbols is in its range.
+  std::vector<Port> inputs;      // In the partition's order.
+  std::vector<Port> outputs;
+  Bytes payload;                 // For Core ML, the bytes of model.mlmodel.
+  std::vector<Blob> blobs;       // For Core ML, what goes into weight.bin, in order.
+};
+
+}  // namespace pippin

@@ -1,0 +1,20 @@
+# One executable per layer, NAME_test, from tests/NAME. The Python tests need no build.
+find_package(GTest REQUIRED)
+add_compile_options(-O0)  # Tests build twice as fast, and spend their time in the libraries.
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
+add_library(pippin_test_support STATIC ${support_sources})
+target_include_directories(pippin_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(pippin_test_support PUBLIC pippin_eval GTest::gmock GTest::gtest)
+
+get_property(layers GLOBAL PROPERTY PIPPIN_LAYERS)
+foreach(layer IN LISTS layers)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)
+  if(sources)
+    add_executable(${layer}_test ${sources})
+    target_link_libraries(${layer}_test PRIVATE pippin_${layer} pippin_test_support
+                                                GTest::gtest_main)
+    set_target_properties(${layer}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+    add_test(NAME ${layer} COMMAND ${layer}_test --gtest_brief=1)
+  endif()
+endforeach()
