@@ -16,6 +16,7 @@ struct Blob {
   Tensor source;
   Ints permutation;  // Applied to `source`; empty for none.
   DType dtype = DType::kF32;
+  int packed_bits = 0;  // If not 0, the elements of an i8 or u8 blob are packed to this width.
 };
 
 // Where the record of each blob will lie in the file.

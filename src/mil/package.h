@@ -1,6 +1,7 @@
 // Reading and writing .mlpackage folders.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -23,7 +24,16 @@ Package decode(const Bytes& specification, const std::vector<Blob>& blobs);
 // Puts the folder in place in one step. It replaces an older package, but no other folder.
 void write_package(const Package& package, const std::string& path);
 
-// Takes the folder or its inner model.mlmodel. Constants point into the mapped weight file.
+// Whether `path` holds a Core ML model of any kind, judging by its contents.
+bool is_coreml_model(const std::string& path);
+
+// Takes the folder, its inner model.mlmodel, a zipped package or a lone .mlmodel. Constants point
+// into the mapped weight file. Broken weights and structure are recorded in the result, not thrown.
 Package read_package(const std::string& path);
+
+// The same for files in memory, by path ("a.mlpackage/Manifest.json"). The package may lie in any
+// folder among them.
+using Files = std::map<std::string, Bytes>;
+Package read_package(const Files& files);
 
 }  // namespace pippin::mil

@@ -18,12 +18,17 @@ enum class Opset : uint8_t { kCoreML5 = 6, kCoreML6, kCoreML7, kCoreML8, kCoreML
 inline constexpr int64_t kUnknownSize = -1;
 
 struct Type {
-  enum class Kind : uint8_t { kTensor, kString, kState, kOther };
+  enum class Kind : uint8_t { kTensor, kString, kState, kOther, kList, kDictionary };
 
   Kind kind = Kind::kTensor;
   DType dtype = DType::kF32;  // A type narrower than a byte is held as i8 or u8,
   int packed_bits = 0;        // and this is then its width.
   Ints shape;
+
+  // `dtype` and `shape` describe a list's elements and a dictionary's keys, unless those are
+  // strings.
+  bool of_strings = false;
+  int64_t length = kUnknownSize;  // Of a list.
 
   bool operator==(const Type&) const = default;
 };
@@ -38,7 +43,10 @@ struct Literal {
   Type type;
   Tensor tensor;                     // It may have a wider type, which is converted on writing,
   Ints permutation;                  // and need this transposition to get the shape of `type`.
-  std::vector<std::string> strings;  // For Kind::kString.
+  std::vector<std::string> strings;  // For Kind::kString, and a list of strings.
+
+  // Why the value could not be read, such as a broken weight reference. There is then no tensor.
+  std::string fault;
 };
 
 // Names a value, or holds one.
@@ -66,6 +74,10 @@ struct Block {
 
 // An input or output as the description shows it to an app.
 struct Feature {
+  // A classifier's label is a kString or kInt64, and its probabilities are a kDictionary.
+  enum class Kind : uint8_t { kArray, kImage, kInt64, kDouble, kString, kDictionary, kSequence };
+  enum class Colors : uint8_t { kRgb, kBgr, kGray, kGrayFloat16 };
+
   struct SizeRange {
     int64_t min = 0;
     int64_t max = 0;  // Negative if unbounded.
@@ -76,6 +88,13 @@ struct Feature {
   Ints shape;  // The default, if the input is flexible; empty for an output that is.
   std::vector<Ints> enumerated_shapes;
   std::vector<SizeRange> size_ranges;
+
+  // An image's shapes and ranges are those of its tensor, [1, channels, height, width].
+  Kind kind = Kind::kArray;
+  Colors colors = Colors::kRgb;
+  bool of_strings = false;  // For a dictionary's keys and a sequence; otherwise they are int64.
+  bool optional = false;
+  std::string description;
 };
 
 // How an input or output of the source model crosses Core ML's narrower interface.
@@ -99,12 +118,33 @@ struct Function {
   // In the source's order. Kept in the metadata of packages that Pippin writes; otherwise empty.
   std::vector<SourcePort> source_inputs;
   std::vector<SourcePort> source_outputs;
+
+  // The outputs that make this a classifier; otherwise empty.
+  std::string predicted_label;
+  std::string predicted_probabilities;
+
+  // The opset that the file names, if Pippin does not know it. `opset` is then the newest.
+  std::string unknown_opset;
 };
 
 struct Package {
   int specification_version = 0;
-  std::vector<Function> functions;  // The first is the default.
+  std::vector<Function> functions;              // The first is the default.
   std::map<std::string, std::string> metadata;  // The user-defined entries.
+
+  // What Xcode shows.
+  std::string author;
+  std::string description;
+  std::string license;
+  std::string version;
+
+  // Set for the older NeuralNetwork format: the message that holds its layers. The one function
+  // then has features, but no inputs and no body.
+  std::optional<Bytes> neural_network;
+
+  // What is wrong with the structure but did not stop the reading, such as a function that is
+  // described and missing. A package with a fault here or in a Literal cannot be run.
+  std::vector<std::string> faults;
 };
 
 }  // namespace pippin::mil
