@@ -1,0 +1,129 @@
+#include "base/output_file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <utility>
+
+#include "base/require.h"
+
+namespace pippin {
+namespace fs = std::filesystem;
+namespace {
+
+[[noreturn]] void fail_to_write(const std::string& path) {
+  fail("cannot write {}: {}", quote(path), std::strerror(errno));
+}
+
+bool exchange_paths(const char* a, const char* b) {
+#if defined(__APPLE__)
+  return renamex_np(a, b, RENAME_SWAP) == 0;
+#else
+  return renameat2(AT_FDCWD, a, AT_FDCWD, b, RENAME_EXCHANGE) == 0;
+#endif
+}
+
+std::string unused_name_in(const fs::path& folder) {
+  static std::atomic<int> counter = 0;
+  std::error_code error;
+  fs::path path;
+  do {
+    path = folder / fmt::format(".pippin-{}-{}.tmp", getpid(), counter++);
+  } while (fs::exists(fs::symlink_status(path, error)));
+  return path;
+}
+
+}  // namespace
+
+FileWriter::FileWriter(std::string path)
+    : path_(std::move(path)), file_(std::fopen(path_.c_str(), "wb")) {
+  if (!file_) fail_to_write(path_);
+}
+
+FileWriter::~FileWriter() {
+  if (file_) std::fclose(file_);
+}
+
+void FileWriter::write(std::string_view bytes) {
+  if (bytes.empty()) return;
+  if (std::fwrite(bytes.data(), 1, bytes.size(), file_) != bytes.size()) fail_to_write(path_);
+  position_ += bytes.size();
+}
+
+void FileWriter::write(const Tensor& tensor, DType as) {
+  const size_t size = size_of(as);
+  if (tensor.stored_dtype() == as) {
+    write({reinterpret_cast<const char*>(tensor.stored_bytes()), tensor.size() * size});
+    return;
+  }
+  constexpr int64_t kPiece = 1 << 16;
+  std::string piece(std::min(kPiece, tensor.size()) * size, '\0');
+  for (int64_t first = 0; first < tensor.size(); first += kPiece) {
+    const int64_t count = std::min(kPiece, tensor.size() - first);
+    tensor.read(first, count, as, piece.data());
+    write({piece.data(), count * size});
+  }
+}
+
+void FileWriter::pad_to(uint64_t alignment) {
+  write(std::string((alignment - position_ % alignment) % alignment, '\0'));
+}
+
+void FileWriter::close() {
+  if (std::fclose(std::exchange(file_, nullptr)) != 0) fail_to_write(path_);
+}
+
+StagedOutput::StagedOutput(std::string destination) : destination_(std::move(destination)) {
+  while (destination_.size() > 1 && destination_.back() == '/') destination_.pop_back();
+  std::error_code error;
+  if (fs::is_symlink(destination_, error)) {  // Write through the link, as other tools do.
+    const fs::path target = fs::canonical(destination_, error);
+    if (!error) destination_ = target;
+  }
+  require(!fs::is_other(fs::status(destination_, error)),
+          "cannot write {}: it is a pipe or device\n  help: name a file", quote(destination_));
+  fs::path folder = fs::path(destination_).parent_path();
+  if (folder.empty()) folder = ".";
+  require(fs::is_directory(folder, error),
+          "cannot write {}: there is no folder {}\n  help: create it first", quote(destination_),
+          quote(folder.native()));
+  if (access(folder.c_str(), W_OK) != 0) fail_to_write(destination_);
+  staged_ = unused_name_in(folder);
+}
+
+StagedOutput::~StagedOutput() {
+  std::error_code ignored;
+  fs::remove_all(staged_, ignored);
+}
+
+void StagedOutput::commit() {
+  const char* staged = staged_.c_str();
+  const char* destination = destination_.c_str();
+  if (std::rename(staged, destination) == 0) return;
+  if (errno != ENOTEMPTY && errno != EEXIST) fail_to_write(destination_);
+
+  // A folder is in the way. Either path leaves it under `staged_`, for the destructor to remove.
+  if (exchange_paths(staged, destination)) return;
+  const std::string old = unused_name_in(fs::path(staged_).parent_path());
+  if (std::rename(destination, old.c_str()) != 0) fail_to_write(destination_);
+  if (std::rename(staged, destination) != 0) {
+    std::rename(old.c_str(), destination);
+    fail_to_write(destination_);
+  }
+  staged_ = old;
+}
+
+void write_file(const std::string& path, std::string_view contents) {
+  StagedOutput output(path);
+  FileWriter file(output.path());
+  file.write(contents);
+  file.close();
+  output.commit();
+}
+
+}  // namespace pippin

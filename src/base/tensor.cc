@@ -1,0 +1,205 @@
+#include "base/tensor.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <mutex>
+#include <new>
+
+#include "base/convert.h"
+#include "base/require.h"
+
+namespace pippin {
+namespace {
+
+constexpr std::align_val_t kAlignment{64};
+
+struct AlignedDelete {
+  void operator()(std::byte* memory) const { ::operator delete(memory, kAlignment); }
+};
+using AlignedMemory = std::unique_ptr<std::byte, AlignedDelete>;
+
+AlignedMemory allocate(int64_t bytes) {
+  return AlignedMemory(static_cast<std::byte*>(::operator new(bytes, kAlignment)));
+}
+
+}  // namespace
+
+struct Tensor::Storage {
+  DType dtype;
+  DType stored_dtype;
+  int64_t count;
+  const std::byte* stored;
+  std::shared_ptr<const void> owner;
+  AlignedMemory memory;  // The stored elements if they are our own, else the proper copy.
+  std::once_flag copied;
+
+  const std::byte* elements() {
+    const bool aligned = reinterpret_cast<uintptr_t>(stored) % size_of(dtype) == 0;
+    if (aligned && stored_dtype == dtype) return stored;
+    std::call_once(copied, [&] {
+      memory = allocate(count * size_of(dtype));
+      convert_elements(stored, stored_dtype, memory.get(), dtype, count);
+    });
+    return memory.get();
+  }
+};
+
+struct Tensor::State {
+  std::shared_ptr<Storage> storage;
+  Ints shape;
+};
+
+Tensor::Tensor(std::shared_ptr<Storage> storage, Ints shape)
+    : state_(std::make_shared<State>(State{std::move(storage), std::move(shape)})) {}
+
+Tensor Tensor::view(DType dtype, Ints shape, const void* data, std::shared_ptr<const void> owner) {
+  auto storage = std::make_shared<Storage>();
+  storage->dtype = storage->stored_dtype = dtype;
+  storage->count = element_count(shape);
+  storage->stored = static_cast<const std::byte*>(data);
+  storage->owner = std::move(owner);
+  return {std::move(storage), std::move(shape)};
+}
+
+Tensor Tensor::empty(DType dtype, Ints shape) {
+  AlignedMemory memory = allocate(element_count(shape) * size_of(dtype));
+  Tensor tensor = view(dtype, std::move(shape), memory.get());
+  tensor.state_->storage->memory = std::move(memory);
+  return tensor;
+}
+
+Tensor Tensor::full(DType dtype, Ints shape, double value) {
+  Tensor tensor = empty(dtype, std::move(shape));
+  visit_dtype(dtype, [&]<class T>(T element) {
+    convert_elements(&value, DType::kF64, &element, dtype, 1);
+    std::fill_n(tensor.mutable_data<T>().data(), tensor.size(), element);
+  });
+  return tensor;
+}
+
+Tensor Tensor::copy_of(DType dtype, Ints shape, const void* data, size_t count) {
+  PIPPIN_CHECK(element_count(shape) == static_cast<int64_t>(count));
+  return view(dtype, std::move(shape), data).clone();
+}
+
+DType Tensor::dtype() const { return state_->storage->dtype; }
+const Ints& Tensor::shape() const { return state_->shape; }
+int64_t Tensor::size() const { return state_->storage->count; }
+const std::byte* Tensor::bytes() const { return state_->storage->elements(); }
+std::byte* Tensor::mutable_bytes() const { return const_cast<std::byte*>(bytes()); }
+const std::byte* Tensor::stored_bytes() const { return state_->storage->stored; }
+DType Tensor::stored_dtype() const { return state_->storage->stored_dtype; }
+
+bool Tensor::is_unique() const {
+  return state_.use_count() == 1 && state_->storage.use_count() == 1 &&
+         state_->storage->memory.get() == stored_bytes();
+}
+
+void Tensor::read(int64_t first, int64_t count, DType as, void* destination) const {
+  PIPPIN_CHECK(first >= 0 && count >= 0 && first + count <= size());
+  convert_elements(stored_bytes() + first * size_of(stored_dtype()), stored_dtype(), destination,
+                   as, count);
+}
+
+double Tensor::at(int64_t index) const {
+  double value = 0;
+  read(index, 1, DType::kF64, &value);
+  return value;
+}
+
+Ints Tensor::to_ints() const {
+  Ints values(size());
+  read(0, size(), DType::kI64, values.data());
+  return values;
+}
+
+Tensor Tensor::reshaped(Ints new_shape) const {
+  PIPPIN_CHECK(element_count(new_shape) == size());
+  return {state_->storage, std::move(new_shape)};
+}
+
+Tensor Tensor::cast(DType to) const {
+  if (to == dtype()) return *this;
+  Tensor result = empty(to, shape());
+  read(0, size(), to, result.mutable_bytes());
+  return result;
+}
+
+Tensor Tensor::clone() const {
+  Tensor result = empty(dtype(), shape());
+  read(0, size(), dtype(), result.mutable_bytes());
+  return result;
+}
+
+Tensor Tensor::widened(DType to) const {
+  if (to == dtype()) return *this;
+  Tensor result = view(stored_dtype(), shape(), stored_bytes(), state_->storage);
+  result.state_->storage->dtype = to;
+  return result;
+}
+
+std::string to_string(const Tensor& tensor) {
+  return fmt::format("{}{}", tensor.dtype(), tensor.shape());
+}
+
+bool identical(const Tensor& a, const Tensor& b) {
+  if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
+  if (a.size() == 0) return true;
+  if (a.stored_dtype() != b.stored_dtype()) {
+    return std::memcmp(a.bytes(), b.bytes(), a.byte_size()) == 0;
+  }
+  return a.stored_bytes() == b.stored_bytes() ||
+         std::memcmp(a.stored_bytes(), b.stored_bytes(), a.size() * size_of(a.stored_dtype())) == 0;
+}
+
+namespace {
+
+// Whether `holds` is true of every element, read as T a piece at a time.
+template <class T, class Predicate>
+bool all_elements(const Tensor& tensor, Predicate holds) {
+  constexpr int64_t kPiece = 1024;
+  for (int64_t first = 0; first < tensor.size(); first += kPiece) {
+    T piece[kPiece] = {};  // Zero fits every type, and a fixed count lets the loop vectorise.
+    tensor.read(first, std::min(kPiece, tensor.size() - first), kDTypeOf<T>, piece);
+    int failures = 0;
+    for (const T value : piece) failures += !holds(value);
+    if (failures > 0) return false;
+  }
+  return true;
+}
+
+template <class T>
+bool floats_fit(const Tensor& tensor, T limit) {
+  return all_elements<T>(tensor, [limit](T value) {
+    return static_cast<int>(!(std::abs(value) > limit)) | (std::abs(value) == T{INFINITY});
+  });
+}
+
+}  // namespace
+
+bool fits(const Tensor& tensor, DType dtype) {
+  const DType from = tensor.stored_dtype();
+  const double low = lowest_value(dtype);
+  const double high = highest_value(dtype);
+  if (is_float(dtype)) {
+    if (highest_value(from) <= high) return true;
+    return from == DType::kF32 ? floats_fit(tensor, static_cast<float>(high))
+                               : floats_fit(tensor, high);
+  }
+  if (is_float(from)) {
+    return all_elements<double>(tensor, [=](double value) {
+      return value >= low && value < high + 1 && value == std::trunc(value);
+    });
+  }
+  if (from == dtype) return true;
+  if (from == DType::kU64) {
+    const auto limit = static_cast<uint64_t>(Tensor::full(dtype, {}, high).to_ints()[0]);
+    return all_elements<uint64_t>(tensor, [=](uint64_t value) { return value <= limit; });
+  }
+  return all_elements<int64_t>(tensor, [=](int64_t value) {
+    return static_cast<double>(value) >= low && static_cast<double>(value) <= high;
+  });
+}
+
+}  // namespace pippin
