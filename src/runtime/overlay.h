@@ -1,4 +1,5 @@
-// What a program stores for a delegate: the part of the graph it takes, and what it needs to run it.
+// What a program stores for a delegate: the part of the graph it takes, and what it needs to run
+// it.
 #pragma once
 
 #include <string>
@@ -34,8 +35,10 @@ struct Variant {
   std::vector<SizeRange> sizes;  // It serves a call only if each of these symbols is in its range.
   std::vector<Port> inputs;      // In the partition's order.
   std::vector<Port> outputs;
-  Bytes payload;                 // For Core ML, the bytes of model.mlmodel.
-  std::vector<Blob> blobs;       // For Core ML, what goes into weight.bin, in order.
+  Bytes payload;            // For Core ML, the bytes of model.mlmodel.
+  std::vector<Blob> blobs;  // For Core ML, what goes into weight.bin, in order.
+  Precision precision = Precision::kFp16;
+  uint64_t fingerprint = 0;  // Of the payload and the blobs: a cache key that costs no reading.
 };
 
 }  // namespace pippin

@@ -1,0 +1,14 @@
+// A Core ML delegate for any machine.
+#pragma once
+
+#include <memory>
+
+#include "runtime/delegate.h"
+
+namespace pippin {
+
+// Runs an overlay's own bytes: it reads the ML Program back and runs that on the CPU, rounding
+// wherever the program has fp16. Put it in `SessionOptions::delegates`.
+std::shared_ptr<const Delegate> make_coreml_simulator(int threads = 0);
+
+}  // namespace pippin

@@ -1,0 +1,31 @@
+// The compiler's two products. Both start by optimizing the model.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compiler/options.h"
+#include "ir/model.h"
+#include "mil/program.h"
+#include "runtime/program.h"
+
+namespace pippin {
+
+struct CompiledProgram {
+  Program program;
+  std::vector<std::string> notes;  // What the user should hear, beyond the model's own notes.
+};
+
+// Gives each node to the first of `options.backends` that takes it; the CPU is always the last
+// resort. The model's test cases are kept. With the CPU alone and fp32, this only optimizes.
+CompiledProgram compile_program(Model model, const CompileOptions& options);
+
+struct CompiledPackage {
+  mil::Package package;
+  std::vector<std::string> notes;
+};
+
+// Core ML must take the whole of every function: otherwise one Error lists every blocker.
+CompiledPackage compile_package(Model model, const CompileOptions& options);
+
+}  // namespace pippin

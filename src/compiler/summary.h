@@ -1,0 +1,34 @@
+// What a program runs where, and why.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/program.h"
+
+namespace pippin {
+
+struct Summary {
+  struct Share {
+    Backend backend = Backend::kCpu;
+    int partitions = 0;
+    int nodes = 0;
+    double arithmetic = 0;  // From 0 to 1, at the first size compiled for.
+  };
+  // The nodes of one partition that are on the CPU for the same reason.
+  struct Cut {
+    int partition = 0;
+    std::vector<Source> sources;  // Distinct, in order; never empty.
+    std::string reason;
+  };
+
+  std::vector<Share> shares;  // Only the back ends in use, the largest share first.
+  std::vector<Cut> cuts;
+};
+
+Summary summarize(const Program& program, int function = 0);
+
+// A few lines for a terminal, each ending in a newline.
+std::string to_string(const Summary& summary);
+
+}  // namespace pippin

@@ -1,0 +1,48 @@
+// How a back end other than the CPU runs partitions. A delegate reports failure by throwing; the
+// session then runs the partition on the CPU and keeps the message as the reason.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+#include "runtime/overlay.h"
+
+namespace pippin {
+
+// One variant of one partition, ready to run. One thread at a time calls it.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  // Inputs and outputs are in the order and types of the variant's ports, and a scalar is [1].
+  // `outputs` arrives with the right types and shapes, to be filled or replaced. The session checks
+  // what it gets back. `bindings` gives the value of each symbol.
+  virtual void run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                   const Bindings& bindings) = 0;
+};
+
+// Sessions on several threads may share one.
+class Delegate {
+ public:
+  virtual ~Delegate() = default;
+
+  virtual Backend backend() const = 0;
+  virtual std::string name() const = 0;  // For reports: "Core ML", "Core ML (simulated)".
+
+  // Why this cannot run anything on this machine, or nothing if it can.
+  virtual std::optional<std::string> unavailable_reason() const { return std::nullopt; }
+
+  // `graph` is the partition on its own, still symbolic. Both arguments outlive the result.
+  virtual std::unique_ptr<Executable> load(const Graph& graph, const Variant& variant) const = 0;
+};
+
+using Delegates = std::vector<std::shared_ptr<const Delegate>>;
+
+// Those that reach the operating system's frameworks, whether or not this machine has them.
+Delegates system_delegates();
+
+}  // namespace pippin

@@ -1,0 +1,71 @@
+// Runs one function of a program.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/cpu/executor.h"
+#include "runtime/delegate.h"
+#include "runtime/program.h"
+
+namespace pippin {
+
+struct SessionOptions {
+  std::string function;  // Empty for the first.
+  int threads = 0;       // For the CPU; 0 means every core that the process may use.
+
+  // The back ends that may be used. The CPU always may.
+  std::vector<Backend> backends = {Backend::kCoreMl, Backend::kMps};
+  Delegates delegates = system_delegates();  // The first one for a back end serves it.
+
+  // A partition that cannot run on the back end it was compiled for, if that is allowed, is an
+  // error and does not fall back.
+  bool strict = false;
+};
+
+// Where one partition ran, or before the first run, where it is expected to.
+struct Placement {
+  Backend compiled_for = Backend::kCpu;
+  Backend ran_on = Backend::kCpu;
+  std::string delegate;  // Its name, unless the partition ran on the CPU.
+  std::string reason;    // Why the two back ends differ, if they do.
+};
+
+// A delegate's partition is one step, with no source and the delegate's name as its kernel.
+using Profile = std::vector<cpu::StepProfile>;
+
+// Holds threads, working memory and the model's state. One thread at a time may use a session:
+// make one for each thread, from the same program.
+class Session {
+ public:
+  explicit Session(Program program, SessionOptions options = {});
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  const Program& program() const;
+  const Function& function() const;  // Its `inputs()` and `outputs()` are the interface.
+
+  // Takes the inputs in order, with exactly the declared types. The list returned lasts until the
+  // next run, which reuses its tensors, so that a repeated run allocates nothing. To keep a result,
+  // copy the Tensor: one that is still referred to is never overwritten.
+  const Tensors& run(std::span<const Tensor> inputs, Profile* profile = nullptr);
+
+  // Takes the inputs by name, in any order.
+  NamedTensors run(const NamedTensors& inputs, Profile* profile = nullptr);
+
+  // A run that throws leaves the state as it was.
+  const Tensors& state() const;
+  void reset_state();
+
+  // One for each partition, as of the last run.
+  const std::vector<Placement>& placements() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace pippin
