@@ -18,3 +18,6 @@ foreach(layer IN LISTS layers)
     add_test(NAME ${layer} COMMAND ${layer}_test --gtest_brief=1)
   endif()
 endforeach()
+if(TARGET io_test)
+  target_link_libraries(io_test PRIVATE pippin_stb)  # To encode pictures.
+endif()
