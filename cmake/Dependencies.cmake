@@ -1,5 +1,9 @@
 # Libraries from the system's package manager; tools/install-packages.sh lists them.
 find_package(Threads REQUIRED)
+if(APPLE)
+  # Where that script puts the headers that Homebrew lacks.
+  list(APPEND CMAKE_INCLUDE_PATH $ENV{PIPPIN_CACHE}/include $ENV{HOME}/.cache/pippin/include)
+endif()
 
 function(pippin_header_library target header)
   find_path(${target}_INCLUDE_DIR ${header} PATH_SUFFIXES ${ARGN} REQUIRED)

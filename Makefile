@@ -1,0 +1,65 @@
+# Each target first installs whatever it needs and the machine lacks. See docs/contributing.md.
+
+export PIPPIN_CACHE ?= $(HOME)/.cache/pippin
+CMAKE_FLAGS ?=
+TEST_JOBS ?= 2
+
+VENV := $(PIPPIN_CACHE)/venv/bin
+PYTEST := OMP_NUM_THREADS=1 $(VENV)/pytest -q -n $(TEST_JOBS) --dist loadfile
+ZOO := $(PIPPIN_CACHE)/zoo/complete
+sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
+CXX_SOURCES = $(call sources,'*.cc' '*.c' '*.h')
+
+.PHONY: pippin demo test lint format check-all clean all configure venv
+.NOTPARALLEL:
+
+pippin:
+	@tools/install-packages.sh build
+	@test -f build/build.ninja || cmake --preset release -DPIPPIN_BUILD_TESTS=OFF $(CMAKE_FLAGS)
+	cmake --build build --target pippin
+
+demo: pippin
+	@examples/demo.sh build/pippin build/demo
+
+test: all $(ZOO)
+	ctest --preset release -j $(TEST_JOBS)
+	$(PYTEST)
+
+lint: configure venv
+	@tools/install-packages.sh lint
+	$(VENV)/python tools/check_layers.py
+	$(VENV)/ruff check
+	$(VENV)/ruff format --check
+	$(VENV)/mypy --cache-dir $(PIPPIN_CACHE)/mypy $(call sources,'*.py' ':!tests')
+	shellcheck .ci/run $(call sources,'*.sh')
+	@echo clang-format; tools/llvm.sh clang-format --dry-run --Werror $(CXX_SOURCES)
+	$(VENV)/python tools/tidy.py
+
+format: venv
+	@tools/install-packages.sh lint
+	@tools/llvm.sh clang-format -i $(CXX_SOURCES)
+	$(VENV)/ruff format
+
+check-all: test
+	$(PYTEST) -m slow
+	for preset in asan tsan; do \
+	  cmake --preset $$preset && cmake --build build-$$preset && ctest --preset $$preset || exit; \
+	done
+
+clean:
+	rm -rf build build-asan build-tsan
+
+all: configure
+	cmake --build build
+
+configure:
+	@tools/install-packages.sh build test
+	cmake --preset release -DPIPPIN_BUILD_TESTS=ON $(CMAKE_FLAGS)
+
+venv:
+	@tools/install-packages.sh python
+	@tools/make-venv.sh
+
+$(ZOO): | venv
+	$(VENV)/python tools/make_zoo.py $(@D)
+	@touch $@

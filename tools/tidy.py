@@ -1,0 +1,93 @@
+#!/usr/bin/env python3
+"""Run clang-tidy on the given sources, or on all that are built except the tests.
+
+A pass is remembered in the cache folder, by a hash of the source, the project headers that it
+reaches, its macros and the linter. The hash has no absolute path in it, so checkouts share passes.
+"""
+
+import argparse
+import functools
+import hashlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILD = ROOT / "build"
+PASSES = Path(os.environ.get("PIPPIN_CACHE", Path.home() / ".cache" / "pippin")) / "tidy"
+CLANG_TIDY = [str(ROOT / "tools" / "llvm.sh"), "clang-tidy"]
+# The flags in the compilation database may be GCC's.
+OPTIONS = ["--quiet", "--extra-arg=-Werror", "--extra-arg=-Wno-unknown-warning-option"]
+INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+
+
+def reached_files(source: Path, include_folders: list[Path]) -> list[Path]:
+    files = [source]
+    for file in files:
+        for name in INCLUDE.findall(file.read_bytes()):
+            candidates = (folder / name.decode() for folder in (file.parent, *include_folders))
+            header = next((path.resolve() for path in candidates if path.is_file()), None)
+            if header and header not in files:
+                files.append(header)
+    return files
+
+
+@functools.cache
+def linter_identity() -> bytes:
+    version = subprocess.run([*CLANG_TIDY, "--version"], capture_output=True, check=True).stdout
+    return version + " ".join(OPTIONS).encode() + (ROOT / ".clang-tidy").read_bytes()
+
+
+def fingerprint(source: Path, flags: list[str]) -> str:
+    digest = hashlib.sha256(linter_identity())
+    for flag in flags:
+        if flag.startswith(("-D", "-std")):
+            digest.update(flag.replace(str(ROOT), "").encode())
+    include_folders = [Path(flag[2:]) for flag in flags if flag.startswith("-I")]
+    for file in reached_files(source, include_folders):
+        digest.update(hashlib.sha256(file.read_bytes()).digest())
+    return digest.hexdigest()
+
+
+def passes(source: Path, flags: list[str]) -> bool:
+    record = PASSES / fingerprint(source, flags)
+    if record.exists():
+        return True
+    command = [*CLANG_TIDY, *OPTIONS, "-p", str(BUILD), str(source)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        print(result.stdout + result.stderr, flush=True)
+        return False
+    record.touch()
+    return True
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sources", nargs="*", type=lambda name: Path(name).resolve())
+    parser.add_argument("-j", "--jobs", type=int, default=os.cpu_count())
+    arguments = parser.parse_args()
+
+    database = json.loads((BUILD / "compile_commands.json").read_text())
+    flags = {Path(entry["file"]).resolve(): shlex.split(entry["command"]) for entry in database}
+    sources = arguments.sources or [
+        source for source in flags if not {BUILD, ROOT / "tests"} & set(source.parents)
+    ]
+    for source in sources:
+        if source not in flags:
+            parser.error(f"{source} is not a source file of the build in {BUILD}")
+
+    PASSES.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        results = list(pool.map(lambda source: passes(source, flags[source]), sources))
+    print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
+    sys.exit(not all(results))
+
+
+if __name__ == "__main__":
+    main()
