@@ -1,0 +1,96 @@
+#include "mil/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/hash.h"
+#include "base/require.h"
+
+namespace pippin::mil {
+namespace {
+
+using Json = nlohmann::json;
+
+// A version 8 UUID, the kind whose bits its maker defines.
+std::string derived_uuid(std::string_view contents, uint64_t seed) {
+  const uint64_t high = hash_bytes(contents, 2 * seed);
+  const uint64_t low = hash_bytes(contents, 2 * seed + 1);
+  return fmt::format("{:08X}-{:04X}-8{:03X}-{:04X}-{:012X}", high >> 32, high >> 16 & 0xFFFF,
+                     high & 0xFFF, 0x8000 | low >> 50, low & 0xFFFFFFFFFFFF);
+}
+
+Json manifest_item(std::string_view name, std::string_view description) {
+  return {{"author", "com.apple.CoreML"},
+          {"description", description},
+          {"name", name},
+          {"path", fmt::format("{}{}", kItemFolder, name)}};
+}
+
+Json ports_to_json(const std::vector<SourcePort>& ports) {
+  Json list = Json::array();
+  for (const SourcePort& port : ports) {
+    list.push_back({{"name", port.name},
+                    {"feature", port.feature},
+                    {"type", to_string(port.dtype)},
+                    {"shape", port.shape}});
+  }
+  return list;
+}
+
+std::vector<SourcePort> ports_from_json(const Json& list) {
+  std::vector<SourcePort> ports;
+  for (const Json& port : list) {
+    const auto type = port.at("type").get<std::string>();
+    const std::optional<DType> dtype = parse_enum<DType>(type);
+    require(dtype.has_value(), "{} is not an element type", quote(type));
+    ports.push_back({port.at("name").get<std::string>(), port.at("feature").get<std::string>(),
+                     *dtype, port.at("shape").get<Ints>()});
+  }
+  return ports;
+}
+
+}  // namespace
+
+std::string write_manifest(std::string_view specification) {
+  const std::string model = derived_uuid(specification, 0);
+  Json manifest = {{"fileFormatVersion", "1.0.0"}, {"rootModelIdentifier", model}};
+  Json& items = manifest["itemInfoEntries"];
+  items[model] = manifest_item(kModelFile, "CoreML Model Specification");
+  items[derived_uuid(specification, 1)] = manifest_item("weights", "CoreML Model Weights");
+  return manifest.dump(4) + '\n';
+}
+
+std::string root_model_path(std::string_view text) {
+  try {
+    const Json manifest = Json::parse(text);
+    const auto root = manifest.at("rootModelIdentifier").get<std::string>();
+    return manifest.at("itemInfoEntries").at(root).at("path").get<std::string>();
+  } catch (const Json::exception& error) {
+    fail("it does not say where the model is: {}\n  help: pass {}{}{} itself",
+         printable(error.what()), kDataFolder, kItemFolder, kModelFile);
+  }
+}
+
+std::string write_source_ports(const std::vector<Function>& functions) {
+  Json record;
+  for (const Function& function : functions) {
+    if (function.source_inputs.empty() && function.source_outputs.empty()) continue;
+    record[function.name] = {{"inputs", ports_to_json(function.source_inputs)},
+                             {"outputs", ports_to_json(function.source_outputs)}};
+  }
+  return record.is_null() ? "" : record.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+void read_source_ports(std::string_view text, std::vector<Function>& functions) {
+  try {
+    const Json record = Json::parse(text);
+    for (Function& function : functions) {
+      if (!record.contains(function.name)) continue;
+      function.source_inputs = ports_from_json(record.at(function.name).at("inputs"));
+      function.source_outputs = ports_from_json(record.at(function.name).at("outputs"));
+    }
+  } catch (const Json::exception& error) {
+    throw Error(printable(error.what()));
+  }
+}
+
+}  // namespace pippin::mil

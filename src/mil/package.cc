@@ -1,0 +1,289 @@
+#include "mil/package.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <protozero/pbf_reader.hpp>
+
+#include "base/blob_format.h"
+#include "base/output_file.h"
+#include "base/require.h"
+#include "io/zip.h"
+#include "mil/decode.h"
+#include "mil/json.h"
+#include "mil/literal.h"
+#include "mil/schema.h"
+
+namespace pippin::mil {
+namespace fs = std::filesystem;
+namespace {
+
+constexpr std::string_view kCompiledModelFile = "coremldata.bin";
+
+// Gives a file by its path within some folder, or nothing if it is not there.
+using FileLookup = std::function<std::optional<Bytes>(const std::string& path)>;
+
+bool is_present(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+bool is_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+fs::path resolved(const fs::path& path) {
+  std::error_code error;
+  fs::path result = fs::canonical(path, error);
+  require(!error, "cannot resolve its path: {}", error.message());
+  return result;
+}
+
+bool is_within(const fs::path& path, const fs::path& folder) {
+  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first ==
+         folder.end();
+}
+
+bool is_package_folder(const fs::path& folder) {
+  return is_present(folder / kManifestFile) && is_folder(folder / kDataFolder / kItemFolder);
+}
+
+// Loads a file that the package needs, and says what it is instead if it is a stand-in.
+Bytes load(const FileLookup& files, const std::string& path) {
+  return with_place(
+      [&] { return quote(path); },
+      [&] {
+        const fs::path parts(path);
+        require(parts.is_relative() && std::ranges::count(parts, fs::path("..")) == 0,
+                "this path leads out of the package, so it is not read");
+        const std::optional<Bytes> file = files(path);
+        require(
+            file.has_value(),
+            "the file is missing\n  help: copy or download the whole package; a .gitignore often "
+            "leaves out *.bin and *.mlmodel");
+        require(file->size() > 0, "the file is empty\n  help: copy or download it again");
+        require(!file->view().starts_with("version https://git-lfs"),
+                "it is a Git LFS pointer, not the file itself\n  help: run `git lfs pull`");
+        return *file;
+      });
+}
+
+// The weight files that a program names, each loaded once.
+class WeightFiles {
+ public:
+  // `folder` is where model.mlmodel lies among the files.
+  WeightFiles(const FileLookup& files, std::string folder)
+      : files_(files), folder_(std::move(folder)) {}
+
+  Literal find(const std::string& name, uint64_t offset, const Type& type) {
+    require(name.starts_with(schema::kModelFolder), "the weight file {} is not under {}",
+            quote(name), schema::kModelFolder);
+    const std::string path = folder_ + name.substr(schema::kModelFolder.size());
+    if (!loaded_.contains(path)) loaded_.emplace(path, load(files_, path));
+    return with_place(
+        [&] { return quote(path); },
+        [&] { return Literal{.type = type, .tensor = read_blob(loaded_.at(path), offset, type)}; });
+  }
+
+ private:
+  Tensor read_blob(const Bytes& file, uint64_t offset, const Type& type) {
+    const uint32_t version = file.load<BlobFileHeader>(0).version;
+    require(version == BlobFileHeader::kVersion,
+            "it is not a Core ML weight file: version {}, not {}", version,
+            BlobFileHeader::kVersion);
+    const auto record = file.load<BlobRecord>(offset);
+    require(record.sentinel == BlobRecord::kSentinel,
+            "no weight starts at offset {}\n  help: the weights are from another conversion of the "
+            "model; copy the whole package again",
+            offset);
+    require(record.type == blob_type(type.dtype, type.packed_bits),
+            "the weight at offset {} has type code {}, which is not the declared {}", offset,
+            record.type, type);
+    const uint64_t needed = packed_size(element_count(type.shape), type.dtype, type.packed_bits);
+    require(record.size == needed, "the weight at offset {} has {} bytes, but {} needs {}", offset,
+            record.size, type, needed);
+    const Bytes data = file.slice(record.data_offset, record.size);
+    if (type.packed_bits == 0) return data.as_tensor(type.dtype, type.shape);
+
+    // Functions share weights by naming the same blob.
+    Tensor& elements = unpacked_[data.data()];
+    if (!elements.defined() || elements.shape() != type.shape || elements.dtype() != type.dtype) {
+      elements = unpack_bits(data.view(), type.packed_bits, type.dtype, type.shape);
+    }
+    return elements;
+  }
+
+  const FileLookup& files_;
+  std::string folder_;
+  std::map<std::string, Bytes> loaded_;
+  std::map<const char*, Tensor> unpacked_;
+};
+
+std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+
+Package read_model(const Bytes& specification, const FileLookup& files, std::string folder) {
+  WeightFiles weights(files, std::move(folder));
+  return decode_model(specification,
+                      [&](const std::string& name, uint64_t offset, const Type& type) {
+                        return weights.find(name, offset, type);
+                      });
+}
+
+Package read_model(const FileLookup& files, const std::string& path) {
+  const Bytes specification = load(files, path);
+  return with_place([&] { return quote(path); },
+                    [&] { return read_model(specification, files, folder_of(path)); });
+}
+
+// The path of the model in the package at `folder`, which is empty or ends in a slash.
+std::string find_model(const FileLookup& files, const std::string& folder) {
+  const std::string path = folder + std::string(kManifestFile);
+  const Bytes manifest = load(files, path);
+  return folder + std::string(kDataFolder) +
+         with_place([&] { return quote(path); }, [&] { return root_model_path(manifest.view()); });
+}
+
+[[noreturn]] void refuse_compiled_model() {
+  fail(
+      "it is a compiled Core ML model (.mlmodelc), whose format is private to Apple\n"
+      "  help: pass the .mlpackage or .mlmodel that it was compiled from");
+}
+
+// What macOS adds to an archive: __MACOSX/ and ._NAME.
+bool is_finder_extra(const std::string& path) {
+  return path.starts_with("__MACOSX/") || path.substr(folder_of(path).size()).starts_with("._");
+}
+
+std::vector<std::string> ending_in(const std::vector<std::string>& paths, std::string_view end) {
+  std::vector<std::string> found;
+  for (const std::string& path : paths) {
+    if (path.ends_with(end) && !is_finder_extra(path)) found.push_back(path);
+  }
+  return found;
+}
+
+// Reads the one model among an archive's files.
+Package read_among(const std::vector<std::string>& paths, const FileLookup& files) {
+  std::vector<std::string> models;
+  for (const std::string& manifest : ending_in(paths, kManifestFile)) {
+    models.push_back(find_model(files, folder_of(manifest)));
+  }
+  if (models.empty()) models = ending_in(paths, ".mlmodel");
+  if (models.empty() && !ending_in(paths, kCompiledModelFile).empty()) refuse_compiled_model();
+  require(!models.empty(), "it holds no Core ML model");
+  if (models.size() > 1) {
+    fail("it holds {} Core ML models, such as {} and {}\n  help: unzip it and pass one",
+         models.size(), quote(models[0]), quote(models[1]));
+  }
+  return read_model(files, models[0]);
+}
+
+FileLookup files_under(const fs::path& folder) {
+  return [folder](const std::string& path) -> std::optional<Bytes> {
+    if (!is_present(folder / path)) return std::nullopt;
+    return Bytes::map_file(folder / path);
+  };
+}
+
+// A link may lead only to where the model's own file is, as it does in a download cache.
+FileLookup confined_files(const fs::path& folder, const fs::path& model) {
+  return [=](const std::string& path) {
+    if (is_present(folder / path)) {
+      const fs::path target = resolved(folder / path);
+      require(
+          is_within(target, resolved(folder)) || is_within(target, resolved(model).parent_path()),
+          "it is a link out of the package, so it is not read\n"
+          "  help: put the file itself there");
+    }
+    return files_under(folder)(path);
+  };
+}
+
+Package read_folder(const fs::path& folder) {
+  if (is_present(folder / kCompiledModelFile)) refuse_compiled_model();
+  const std::string model = find_model(files_under(folder), "");
+  return read_model(confined_files(folder, folder / model), model);
+}
+
+// An ONNX file starts in the same way, but has no field with so high a number.
+bool has_model_kind(std::string_view bytes) {
+  try {
+    protozero::pbf_reader reader(bytes.data(), bytes.size());
+    if (!reader.next() || reader.tag() != schema::model::kVersion) return false;
+    do {
+      if (reader.tag() >= schema::model::kFirstKind) return true;
+      reader.skip();
+    } while (reader.next());
+  } catch (const protozero::exception&) {
+    return false;
+  }
+  return false;
+}
+
+}  // namespace
+
+void write_package(const Package& package, const std::string& path) {
+  std::error_code error;
+  if (is_present(path)) {
+    require(is_folder(path) && (is_package_folder(path) || fs::is_empty(path, error)),
+            "cannot write {}: something that is not a Core ML package is already there\n"
+            "  help: remove it, or choose another name",
+            quote(path));
+  }
+  const EncodedPackage encoded = encode(package);
+  StagedOutput output(path);
+  const fs::path items = fs::path(output.path()) / kDataFolder / kItemFolder;
+  const fs::path weights = items / schema::kWeightFile;
+  fs::create_directories(weights.parent_path(), error);
+  require(!error, "cannot write {}: {}", quote(path), error.message());
+
+  write_file(fs::path(output.path()) / kManifestFile, write_manifest(encoded.specification));
+  write_file(items / kModelFile, encoded.specification);
+  // Written even without blobs: Git and some archivers drop an empty folder.
+  FileWriter file(weights);
+  write_blobs(encoded.blobs, file);
+  file.close();
+  output.commit();
+}
+
+bool is_coreml_model(const std::string& path) {
+  if (is_folder(path)) {
+    return is_present(fs::path(path) / kManifestFile) ||
+           is_present(fs::path(path) / kDataFolder / kItemFolder) ||
+           is_present(fs::path(path) / kCompiledModelFile);
+  }
+  const Bytes file = Bytes::map_file(path);
+  if (!is_zip(file.view())) {
+    // A file cut short within its description can be told only by its name.
+    return has_model_kind(file.view()) ||
+           (path.ends_with(".mlmodel") && file.view().starts_with('\x08'));
+  }
+  const ZipArchive archive(file);
+  return std::ranges::any_of(archive.names(), [](const std::string& name) {
+    return name.ends_with(kManifestFile) || name.ends_with(".mlmodel") ||
+           name.ends_with(kCompiledModelFile);
+  });
+}
+
+Package read_package(const std::string& path) {
+  if (is_folder(path)) return read_folder(path);
+  const Bytes file = Bytes::map_file(path);
+  if (is_zip(file.view())) {
+    const ZipArchive archive(file);
+    return read_among(archive.names(), [&](const std::string& name) -> std::optional<Bytes> {
+      return archive.contains(name) ? std::optional(archive.read(name)) : std::nullopt;
+    });
+  }
+  const std::string folder = folder_of(path);
+  return read_model(file, confined_files(folder.empty() ? "." : folder, path), "");
+}
+
+Package read_package(const Files& files) {
+  std::vector<std::string> paths;
+  for (const auto& [path, contents] : files) paths.push_back(path);
+  return read_among(paths, [&](const std::string& path) -> std::optional<Bytes> {
+    return files.contains(path) ? std::optional(files.at(path)) : std::nullopt;
+  });
+}
+
+}  // namespace pippin::mil
