@@ -1,0 +1,23 @@
+// A classifier's two outputs as tensors, since a graph has neither text nor dictionaries.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/builder.h"
+#include "ir/model.h"
+
+namespace pippin::coreml {
+
+using Labels = std::variant<std::vector<std::string>, Ints>;
+
+struct Classification {
+  Value label;          // An i64 scalar: the best label if it is a number, else its position.
+  Value probabilities;  // One for each label.
+};
+
+// Also lists the labels in the model's metadata.
+Classification classify(Builder& b, Value scores, const Labels& labels, Model& model);
+
+}  // namespace pippin::coreml

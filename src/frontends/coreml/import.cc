@@ -1,0 +1,123 @@
+#include "frontends/coreml/import.h"
+
+#include <algorithm>
+
+#include "eval/fold.h"
+#include "frontends/coreml/call.h"
+#include "frontends/coreml/interface.h"
+#include "mil/literal.h"
+#include "mil/opset.h"
+
+namespace pippin::coreml {
+namespace {
+
+using Kind = mil::Type::Kind;
+
+// By type: the first layer that uses it.
+void find_unknown_operations(const mil::Block& block, std::map<std::string, std::string>& unknown) {
+  for (const mil::Operation& op : block.operations) {
+    if (!importers().find(op.type)) unknown.emplace(op.type, op.name);
+    for (const mil::Block& nested : op.blocks) find_unknown_operations(nested, unknown);
+  }
+}
+
+void require_readable(const mil::Package& package) {
+  require(package.faults.empty(), "{}\n  help: the package is damaged; convert the model again",
+          join(package.faults, "; "));
+  std::map<std::string, std::string> unknown;
+  for (const mil::Function& function : package.functions) {
+    require(
+        function.unknown_opset.empty(),
+        "its opset is {}, and Pippin reads {} to {}\n  help: convert the model for {} or earlier",
+        quote(function.unknown_opset), mil::kOldestOpset, mil::kNewestOpset,
+        oldest_os(mil::kNewestOpset));
+    find_unknown_operations(function.body, unknown);
+  }
+  std::string list;
+  for (const auto& [type, layer] : unknown) {
+    list += fmt::format("\n  {}, first in {}", quote(type), quote(layer));
+  }
+  require(unknown.empty(),
+          "it uses {} that Pippin does not read:{}\n"
+          "  help: pass the source model, or convert it with only MIL's own operations",
+          count_of(std::ssize(unknown), "operation"), list);
+}
+
+// A feature as the program declares it. A scalar is described as [1], and doubles become floats.
+Value declared_input(Builder& b, Value feature, const mil::Type& type) {
+  if (type.shape.empty()) feature = b.reshape(feature, {});
+  if (is_float(type.dtype) && is_float(feature.dtype())) feature = b.cast(feature, type.dtype);
+  const Value declared = as_declared(b, feature, type);
+  require(static_cast<bool>(declared), "it is described as {}, but the program takes {}",
+          feature.type(), type);
+  return declared;
+}
+
+FeatureValues import_program(const mil::Function& source, const FeatureValues& inputs, Builder& b,
+                             Scope& scope, Model& model) {
+  for (const mil::NamedType& input : source.inputs) {
+    const std::string& name = input.name;
+    const mil::Type& type = input.type;
+    b.set_source(Source{.name = name, .op_type = "input"});
+    with_place([&] { return "input " + quote(name); },
+               [&] {
+                 if (type.kind == Kind::kState) {
+                   require(!contains(type.shape, mil::kUnknownSize),
+                           "a state needs a fixed shape, not {}", type);
+                   scope.define(
+                       name, {.value = b.input(name, {type.dtype, type.shape}), .is_state = true});
+                   return;
+                 }
+                 require(inputs.contains(name),
+                         "the program takes it, but the description lacks it");
+                 scope.define(name, {.value = declared_input(b, inputs.at(name), type)});
+               });
+  }
+  import_operations(source.body, scope, b, {source.opset, model});
+  FeatureValues results;
+  for (const std::string& name : source.body.outputs) results[name] = scope.tensor(name);
+  return results;
+}
+
+Function import_function(const mil::Function& source, Interface interface, Model& model) {
+  Function function{.name = source.name};
+  Builder b(function.graph, eval::fold_small);
+  const FeatureValues inputs = add_inputs(b, source, interface);
+  Scope scope;
+  add_outputs(b, source, import_program(source, inputs, b, scope, model), interface);
+  for (const mil::NamedType& input : source.inputs) {
+    if (input.type.kind != Kind::kState) continue;
+    function.initial_state.push_back(Tensor::full(input.type.dtype, input.type.shape, 0));
+    b.output(input.name, scope.find(input.name).value);
+  }
+  function.graph.remove_dead_nodes();
+  return function;
+}
+
+void record_images(const mil::Function& function, Model& model) {
+  constexpr std::string_view kColors[] = {"rgb", "bgr", "gray", "gray"};
+  for (const mil::Feature& feature : function.input_features) {
+    if (feature.kind != mil::Feature::Kind::kImage) continue;
+    model.metadata[std::string(kImageKeyPrefix) + feature.name] =
+        kColors[static_cast<int>(feature.colors)];
+  }
+}
+
+}  // namespace
+
+Model import_package(const mil::Package& package, Interface interface) {
+  require_readable(package);
+  require(!package.neural_network, "Pippin does not read the NeuralNetwork format");
+  Model model{.metadata = package.metadata};
+  for (const mil::Function& function : package.functions) {
+    const auto import = [&] { return import_function(function, interface, model); };
+    model.functions.push_back(
+        package.functions.size() == 1
+            ? import()
+            : with_place([&] { return "function " + quote(function.name); }, import));
+    record_images(function, model);
+  }
+  return model;
+}
+
+}  // namespace pippin::coreml

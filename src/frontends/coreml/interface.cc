@@ -1,0 +1,217 @@
+#include "frontends/coreml/interface.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "base/require.h"
+#include "ir/compose/arithmetic.h"
+#include "ir/compose/layers.h"
+#include "ir/compose/shapes.h"
+#include "ir/ops/core.h"
+#include "mil/names.h"
+
+namespace pippin::coreml {
+namespace {
+
+using Kind = mil::Feature::Kind;
+
+// The sizes that one axis of an input can have.
+mil::Feature::SizeRange allowed_sizes(const mil::Feature& feature, size_t axis) {
+  if (!feature.size_ranges.empty()) {
+    const auto [min, max] = feature.size_ranges[axis];
+    return {min, max < 0 ? Dim::kUnbounded : max};
+  }
+  if (feature.enumerated_shapes.empty()) return {feature.shape[axis], feature.shape[axis]};
+  mil::Feature::SizeRange range{Dim::kUnbounded, 0};
+  for (const Ints& shape : feature.enumerated_shapes) {
+    range = {std::min(range.min, shape[axis]), std::max(range.max, shape[axis])};
+  }
+  return range;
+}
+
+TensorType input_type(const mil::Feature& feature, mil::UniqueNames& symbols) {
+  if (feature.kind == Kind::kInt64 || feature.kind == Kind::kDouble) return {feature.dtype, {}};
+  require(feature.kind == Kind::kArray || feature.kind == Kind::kImage,
+          "Pippin takes arrays and images as inputs, not text, dictionaries or sequences");
+  const std::vector<Ints>& choices = feature.enumerated_shapes;
+  const size_t rank = !feature.size_ranges.empty() ? feature.size_ranges.size()
+                      : !choices.empty()           ? choices[0].size()
+                                                   : feature.shape.size();
+  require(rank > 0, "it has no shape, which Core ML needs for every input");
+  require(rank <= kMaxRank, "it has rank {}; the limit is {}", rank, kMaxRank);
+  for (const Ints& choice : choices) {
+    require(choice.size() == rank, "its shapes {} and {} differ in rank", choices[0], choice);
+  }
+  Shape shape;
+  for (size_t axis = 0; axis < rank; ++axis) {
+    const auto [min, max] = allowed_sizes(feature, axis);
+    require(0 <= min && min <= max, "axis {} allows no size: it runs from {} to {}", axis, min,
+            max);
+    shape.push_back(
+        min == max
+            ? Dim(min)
+            : Dim::symbol(symbols.claim(fmt::format("{}_{}", feature.name, axis)), min, max));
+  }
+  return {feature.dtype, shape};
+}
+
+// With several such inputs, Core ML takes the first shape of each, or the second of each, and so
+// on.
+void require_enumerated_shapes(Builder& b, const mil::Function& function,
+                               const FeatureValues& inputs) {
+  Shape actual;
+  std::vector<Ints> rows;
+  std::vector<std::string> wanted;
+  for (const mil::Feature& feature : function.input_features) {
+    const std::vector<Ints>& choices = feature.enumerated_shapes;
+    const Shape& shape = inputs.at(feature.name).shape();
+    if (choices.empty() || shape.is_static()) continue;
+    require(rows.empty() || rows.size() == choices.size(),
+            "input {} has {} shapes, but must have as many as the inputs before it, {}",
+            quote(feature.name), choices.size(), rows.size());
+    rows.resize(choices.size());
+    for (size_t i = 0; i < rows.size(); ++i) {
+      rows[i].insert(rows[i].end(), choices[i].begin(), choices[i].end());
+    }
+    actual = concat(actual, shape);
+    wanted.push_back(fmt::format("{} with shape {}", quote(feature.name), join(choices, " or ")));
+  }
+  if (rows.empty()) return;
+
+  Ints table;
+  for (const Ints& row : rows) table.insert(table.end(), row.begin(), row.end());
+  const Term allowed{b, b.constant(Tensor::of<int64_t>({std::ssize(rows), actual.rank()}, table))};
+  const Value equal = allowed.apply(BinaryKind::kEqual, b.dims(actual));
+  const Value matches = reduce(b, ReduceKind::kMin, equal, {1}, false);
+  b.set_source(Source{.name = function.name, .op_type = "enumerated shapes"});
+  b.add_results(Assert{"the package takes only " + join(wanted, ", and in the same position ")},
+                {reduce(b, ReduceKind::kMax, matches, {0}, false)});
+}
+
+const mil::Feature& find_feature(const std::vector<mil::Feature>& features,
+                                 const mil::SourcePort& port) {
+  const auto found = std::ranges::find(features, port.feature, &mil::Feature::name);
+  require(found != features.end(),
+          "the metadata maps {} to the feature {}, which the package does not have\n"
+          "  help: the package was edited; compile it again",
+          quote(port.name), quote(port.feature));
+  return *found;
+}
+
+// The source's sizes. Where the feature has the same axes, they are its symbols and bounds.
+Shape source_shape(const mil::SourcePort& port, const Shape& feature, mil::UniqueNames& symbols) {
+  if (std::ssize(port.shape) == feature.rank()) return feature;
+  Shape shape;
+  for (const int64_t size : port.shape) {
+    require(size >= mil::kUnknownSize, "the metadata gives it the shape {}", port.shape);
+    shape.push_back(size == mil::kUnknownSize ? Dim::symbol(symbols.claim(port.name)) : Dim(size));
+  }
+  return shape;
+}
+
+// Casts an input to the type in which it crosses into Core ML, stopping if an integer does not fit.
+Value narrow(Term x, DType to, const std::string& name) {
+  const DType from = x.value.dtype();
+  if (!is_integer(from)) return x.cast(to);
+  const double exact = to == DType::kF16 ? 1 << 11 : 1 << 24;
+  const double low = is_float(to) ? -exact : lowest_value(to);
+  const double high = is_float(to) ? exact : highest_value(to);
+  if (highest_value(from) > high) {
+    const Term fits = lowest_value(from) < low ? (x >= low) & (x <= high) : x <= high;
+    x.builder.add_results(
+        Assert{fmt::format("input {} has a value outside [{}, {}], so it cannot cross into Core ML "
+                           "as {}\n  help: compile to a .pippin program with --backend cpu",
+                           quote(name), static_cast<int64_t>(low), static_cast<int64_t>(high), to)},
+        {fits});
+  }
+  return x.cast(to);
+}
+
+Ints declared_sizes(const Shape& shape) {
+  Ints sizes;
+  for (const Dim& size : shape)
+    sizes.push_back(size.is_static() ? size.value() : mil::kUnknownSize);
+  return sizes;
+}
+
+bool uses_source_ports(const mil::Function& function, Interface interface) {
+  return interface == Interface::kSource && !function.source_outputs.empty();
+}
+
+}  // namespace
+
+Value reshape_to_declared(Builder& b, Value value, const Ints& sizes) {
+  if (value.rank() == std::ssize(sizes)) return value;
+  Shape shape = sizes;
+  if (std::ranges::count(sizes, mil::kUnknownSize) <= 1) return reshape_inferring(b, value, shape);
+  auto open = value.shape().begin();
+  for (Dim& size : shape) {
+    if (size != mil::kUnknownSize) continue;
+    open = std::find_if_not(open, value.shape().end(), std::mem_fn(&Dim::is_static));
+    require(open != value.shape().end(), "{} cannot be given the shape {}", value.type(), sizes);
+    size = *open++;
+  }
+  return b.reshape(value, shape);
+}
+
+FeatureValues add_inputs(Builder& b, const mil::Function& function, Interface interface) {
+  mil::UniqueNames symbols;
+  std::map<std::string, TensorType> types;
+  for (const mil::Feature& feature : function.input_features) {
+    with_place([&] { return "input " + quote(feature.name); },
+               [&] {
+                 const bool is_new =
+                     types.emplace(feature.name, input_type(feature, symbols)).second;
+                 require(is_new, "it is described twice");
+               });
+  }
+
+  FeatureValues inputs;
+  const bool restore = uses_source_ports(function, interface);
+  for (const mil::SourcePort& port : function.source_inputs) {
+    if (!restore) break;
+    b.set_source(Source{.name = port.name, .op_type = "input"});
+    if (port.feature.empty()) {  // The source model does not use it.
+      b.input(port.name, {port.dtype, source_shape(port, {}, symbols)});
+      continue;
+    }
+    const TensorType& type = types.at(find_feature(function.input_features, port).name);
+    const Value given = b.input(port.name, {port.dtype, source_shape(port, type.shape, symbols)});
+    inputs[port.feature] = reshape_to_declared(b, narrow({b, given}, type.dtype, port.name),
+                                               declared_sizes(type.shape));
+  }
+  for (const mil::Feature& feature : function.input_features) {
+    if (inputs.contains(feature.name)) continue;
+    b.set_source(Source{.name = feature.name, .op_type = "input"});
+    const TensorType& type = types.at(feature.name);
+    // An input that the source lacks is only there because Core ML needs at least one.
+    inputs[feature.name] = restore && type.shape.is_static() ? b.full(type.shape, 0, type.dtype)
+                                                             : b.input(feature.name, type);
+  }
+  require_enumerated_shapes(b, function, inputs);
+  return inputs;
+}
+
+void add_outputs(Builder& b, const mil::Function& function, const FeatureValues& results,
+                 Interface interface) {
+  const auto result = [&](const mil::Feature& feature) {
+    require(results.contains(feature.name), "output {} is described, but not computed",
+            quote(feature.name));
+    b.set_source(Source{.name = feature.name, .op_type = "output"});
+    const Value value = results.at(feature.name);
+    return feature.kind == Kind::kArray ? b.cast(value, feature.dtype) : value;
+  };
+  if (!uses_source_ports(function, interface)) {
+    for (const mil::Feature& feature : function.output_features) {
+      b.output(feature.name, result(feature));
+    }
+    return;
+  }
+  for (const mil::SourcePort& port : function.source_outputs) {
+    const Value value = b.cast(result(find_feature(function.output_features, port)), port.dtype);
+    with_place([&] { return "output " + quote(port.name); },
+               [&] { b.output(port.name, reshape_to_declared(b, value, port.shape)); });
+  }
+}
+
+}  // namespace pippin::coreml
