@@ -12,7 +12,8 @@
 namespace pippin::coreml {
 
 // For each node, by id: why Core ML cannot take it, or nothing if it can. This dry-runs the real
-// lowering, so `lower` accepts any subgraph made of nodes that have no reason here.
+// lowering, so `lower` accepts a subgraph made of nodes that have no reason here, unless the cut
+// hides a size that they need, or what bounds their 64-bit arithmetic.
 std::vector<std::optional<std::string>> find_blockers(const Graph& graph,
                                                       const CompileOptions& options);
 

@@ -1,0 +1,22 @@
+// Core ML's integers have 32 bits. This tells the 64-bit sizes, counts and indices that most models
+// are full of from arithmetic that needs the width.
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace pippin::coreml {
+
+// An integer that the graph does not bound, such as an input, is taken to be index-sized: sums of
+// such numbers fit in 32 bits, and products do not.
+inline constexpr double kIndexSized = 1 << 16;
+
+// By value id, a bound on the magnitude of each integer, if the unbounded ones are within `limit`.
+std::vector<double> find_magnitudes(const Graph& graph, double limit = kIndexSized);
+
+// By node id, whether it reads or makes a 64-bit integer that may not fit in 32 bits. Overflow does
+// not count on the way to an index, which comes out right if it is in range.
+std::vector<bool> find_wide_arithmetic(const Graph& graph, double limit = kIndexSized);
+
+}  // namespace pippin::coreml

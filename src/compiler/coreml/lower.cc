@@ -1,0 +1,256 @@
+#include "compiler/coreml/lower.h"
+
+#include <algorithm>
+
+#include "base/require.h"
+#include "compiler/coreml/integer_range.h"
+#include "compiler/coreml/interface.h"
+#include "compiler/coreml/op_kinds.h"
+#include "compiler/coreml/ops/table.h"
+#include "compiler/coreml/precision.h"
+#include "ir/ops/core.h"
+
+namespace pippin::coreml {
+namespace {
+
+using Reason = std::optional<std::string>;
+
+bool is_empty(Value value) { return value.shape().element_count() == 0; }
+
+Reason find_type_blocker(DType dtype) {
+  if (dtype != DType::kU32 && dtype != DType::kU64) return std::nullopt;
+  return fmt::format("Core ML has no type that holds {}", dtype);
+}
+
+// Messages about layers, each given once with all the layers that it is about.
+class LayerMessages {
+ public:
+  void add(std::string_view message, Node node) {
+    auto entry = std::ranges::find(entries_, message, &Entry::message);
+    if (entry == entries_.end()) entry = entries_.insert(entry, {std::string(message)});
+    const std::string layer = to_string(node);
+    if (entry->layers.empty() || entry->layers.back() != layer) entry->layers.push_back(layer);
+  }
+
+  std::vector<std::string> lines(size_t most_layers) const {
+    std::vector<std::string> lines;
+    for (const auto& [message, layers] : entries_) {
+      const size_t shown = std::min(layers.size(), most_layers);
+      const std::string rest =
+          shown < layers.size() ? fmt::format(" and {} more", layers.size() - shown) : "";
+      lines.push_back(fmt::format("{}{}: {}", join(std::span(layers).first(shown)), rest, message));
+    }
+    return lines;
+  }
+
+ private:
+  struct Entry {
+    std::string message;
+    std::vector<std::string> layers;
+  };
+  std::vector<Entry> entries_;
+};
+
+// Lowers every node that it can, and records why not for the rest.
+class GraphLowering {
+ public:
+  GraphLowering(const Graph& graph, mil::Opset opset, std::vector<NodePrecision> precision,
+                bool is_dry_run)
+      : graph_(graph),
+        opset_(opset),
+        mil_(opset),
+        precision_(std::move(precision)),
+        is_dry_run_(is_dry_run),
+        known_symbols_(input_symbols(graph)),
+        is_wide_(find_wide_arithmetic(graph)),
+        values_(graph.value_count()),
+        blockers_(graph.nodes().size()) {
+    // Features take their names first, so that a layer never pushes one off its own.
+    for (const NamedValue& input : graph.inputs())
+      receive(input.value, mil_.claim_name(input.name));
+    for (const NamedValue& output : graph.outputs())
+      output_names_.push_back(mil_.claim_name(output.name));
+    for (const Node node : graph.nodes()) {
+      if (node.as<Input>()) continue;
+      blockers_[node.id()] = lower_node(node);
+      if (!blockers_[node.id()]) continue;
+      for (const Value result : node.results()) receive(result, "elsewhere");
+    }
+  }
+
+  std::vector<Reason>& blockers() { return blockers_; }
+
+  // Only if nothing is blocked.
+  Lowering finish() {
+    for (size_t i = 0; i < graph_.outputs().size(); ++i) {
+      const Value value = graph_.outputs()[i].value;
+      const TensorType type = feature_type(value.type(), opset_);
+      mil_.set_source(value.producer().source_ref());
+      mil_.output(output_names_[i], cast(reshape(values_[value.id()], type.shape), type.dtype));
+    }
+    Lowering lowering;
+    lowering.sources = mil_.finish(lowering.function);
+    return lowering;
+  }
+
+ private:
+  void receive(Value value, std::string name) {
+    values_[value.id()] =
+        reshape(mil_.input(std::move(name), feature_type(value.type(), opset_)), value.shape());
+  }
+
+  bool depends_on_data(Node node) const {
+    std::vector<Dim> symbols = node.op().symbols();
+    for (const Values& values : {node.inputs(), node.results()}) {
+      for (const Value value : values) {
+        for (const Dim& size : value.shape()) size.collect_symbols(symbols);
+      }
+    }
+    return !std::ranges::all_of(symbols, [&](const Dim& symbol) {
+      return std::ranges::find(known_symbols_, symbol.name(), &Dim::name) != known_symbols_.end();
+    });
+  }
+
+  // What stops a node whatever its op is.
+  Reason find_general_blocker(Node node) const {
+    if (node.as<Constant>() || !node.op().regions().empty()) return std::nullopt;
+    if (depends_on_data(node))
+      return "a size here depends on the data, and Core ML needs sizes that follow from the input "
+             "shapes";
+    if (is_wide_[node.id()])
+      return "its int64 values may need more than the 32 bits that Core ML computes in";
+    // Narrowing at once, or widening at the very end, loses nothing.
+    const bool converts_floats =
+        node.as<Cast>() && is_float(node.input(0).dtype()) && is_float(node.result().dtype());
+    for (const Values& values : {node.inputs(), node.results()}) {
+      for (const Value value : values) {
+        if (Reason reason = find_type_blocker(value.dtype())) return reason;
+        if (value.dtype() == DType::kF64 && !converts_floats)
+          return "it works in float64, and Core ML has at most 32 bits";
+      }
+    }
+    return std::nullopt;
+  }
+
+  // Core ML fails on an empty tensor, so none is ever made.
+  std::optional<Lowered> lower_with_empties(const Site& site) {
+    const Node node = site.node;
+    if (node.result_count() > 0 && node.op().regions().empty() &&
+        std::ranges::all_of(node.results(), is_empty)) {
+      Vars results;
+      for (const Value result : node.results()) {
+        results.push_back(
+            mil_.full(result.shape(), 0, working_type(result.dtype(), site.float_type)));
+      }
+      return results;
+    }
+    if (node.as<Concat>() || !std::ranges::any_of(node.inputs(), is_empty)) return std::nullopt;
+    if (is_any<SliceUpdate, ScatterElements, ScatterNd>(node)) return site.held(0);
+    return decline("it reads an empty tensor, which Core ML cannot hold");
+  }
+
+  Reason lower_node(Node node) {
+    if (Reason reason = find_general_blocker(node)) return reason;
+    mil_.set_source(node.source_ref());
+    const NodePrecision& precision = precision_[node.id()];
+    const Site site{mil_, node, precision.float_type, is_dry_run_, precision.saturates, values_};
+    std::optional<Lowered> lowered = lower_with_empties(site);
+    try {
+      if (!lowered) lowered = lowering_table().lower(site);
+    } catch (const Error& error) {
+      return error.what();
+    }
+    if (lowered->reason) return lowered->reason;
+    for (const Value result : node.results()) {
+      values_[result.id()] = reshape(lowered->results.at(result.index()), result.shape());
+    }
+    return std::nullopt;
+  }
+
+  const Graph& graph_;
+  mil::Opset opset_;
+  MilBuilder mil_;
+  std::vector<NodePrecision> precision_;
+  bool is_dry_run_;
+  std::vector<Dim> known_symbols_;
+  std::vector<bool> is_wide_;
+  Vars values_;
+  std::vector<Reason> blockers_;
+  std::vector<std::string> output_names_;
+};
+
+std::vector<std::string> find_interface_blockers(const Graph& graph,
+                                                 const CompileOptions& options) {
+  std::vector<std::string> faults;
+  const auto check = [&](std::string_view role, const NamedValue& edge) {
+    Reason reason = edge_blocker(edge.value.type(), options);
+    const Tensor* constant = edge.value.constant();
+    if (constant && constant->dtype() == DType::kI64 && !fits(*constant, DType::kI32)) {
+      reason = "it holds an int64 value beyond Core ML's 32 bits";
+    }
+    if (reason) faults.push_back(fmt::format("{} {}: {}", role, quote(edge.name), *reason));
+  };
+  for (const NamedValue& input : graph.inputs()) check("input", input);
+  for (const NamedValue& output : graph.outputs()) check("output", output);
+  if (graph.inputs().empty() && options.opset < mil::Opset::kCoreML8) {
+    faults.push_back("it has no inputs, which Core ML accepts only from iOS 18");
+  }
+  if (graph.outputs().empty()) faults.push_back("it has no outputs");
+  return faults;
+}
+
+void require_no_blockers(const Graph& graph, const CompileOptions& options,
+                         const std::vector<Reason>& blockers) {
+  constexpr size_t kMostLayersNamed = 8;
+  LayerMessages messages;
+  for (const Node node : graph.nodes()) {
+    if (blockers[node.id()]) messages.add(*blockers[node.id()], node);
+  }
+  std::vector<std::string> faults = find_interface_blockers(graph, options);
+  for (std::string& line : messages.lines(kMostLayersNamed)) faults.push_back(std::move(line));
+  require(faults.empty(), "Core ML cannot take all of the model:\n  {}", join(faults, "\n  "));
+}
+
+std::vector<std::string> describe_precision(const Graph& graph,
+                                            const std::vector<NodePrecision>& precision) {
+  constexpr size_t kMostLayersNamed = 3;
+  LayerMessages messages;
+  for (const Node node : graph.nodes()) {
+    const std::string_view reason = precision[node.id()].reason;
+    if (!reason.empty()) messages.add(fmt::format("kept in fp32, because {}", reason), node);
+  }
+  return messages.lines(kMostLayersNamed);
+}
+
+}  // namespace
+
+std::vector<Reason> find_blockers(const Graph& graph, const CompileOptions& options) {
+  // Nothing declines for its precision, and planning it would read every weight.
+  const std::vector<NodePrecision> fp32(graph.nodes().size());
+  return std::move(GraphLowering(graph, options.opset, fp32, true).blockers());
+}
+
+Reason edge_blocker(const TensorType& type, const CompileOptions&) {
+  if (type.shape.element_count() == 0)
+    return "it is empty, and Core ML cannot hold an empty tensor";
+  if (type.rank() > kMaxMilRank && !type.shape.is_static()) {
+    return fmt::format("it has rank {} and a flexible size, and Core ML's limit is rank {}",
+                       type.rank(), kMaxMilRank);
+  }
+  return find_type_blocker(type.dtype);
+}
+
+Lowering lower(const Graph& graph, const CompileOptions& options,
+               const std::vector<Bindings>& enumerated) {
+  const std::vector<NodePrecision> precision = plan_precision(graph, options);
+  GraphLowering nodes(graph, options.opset, precision, false);
+  require_no_blockers(graph, options, nodes.blockers());
+
+  Lowering lowering = nodes.finish();
+  lowering.notes = describe_interface(graph, enumerated, lowering.function);
+  for (std::string& note : describe_precision(graph, precision))
+    lowering.notes.push_back(std::move(note));
+  return lowering;
+}
+
+}  // namespace pippin::coreml

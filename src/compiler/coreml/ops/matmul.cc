@@ -1,0 +1,127 @@
+#include "ir/ops/matmul.h"
+
+#include <cmath>
+#include <limits>
+
+#include "compiler/coreml/ops/table.h"
+#include "compiler/coreml/precision.h"
+
+namespace pippin::coreml {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// `linear` needs a constant float weight: with integers it converts, then fails to load.
+Var project(const Var& x, const Var& weight, bool is_transposed, const Var& bias) {
+  const Var rows = x.rank() > kMaxMilRank || x.rank() < 2
+                       ? reshape(x, {x.shape.before(x.rank() - 1).element_count(), x.dim(-1)})
+                       : x;
+  if (!is_float(x.dtype) || !weight.is_constant())
+    return matmul(rows, weight, !is_transposed) + bias;
+  const Var matrix = is_transposed ? transpose(weight, {1, 0}) : weight;
+  const Shape outputs = {matrix.dim(0)};
+  const bool fuses = bias.is_constant();
+  const Arguments arguments = {
+      {"x", rows},
+      Argument::constant("weight", matrix),
+      Argument::constant("bias",
+                         fuses ? broadcast(bias, outputs) : x.mil->full(outputs, 0, x.dtype))};
+  const Var y = x.mil->op("linear", arguments,
+                          TensorType{x.dtype, rows.shape.with(rows.rank() - 1, outputs[0])});
+  return fuses ? y : y + bias;
+}
+
+Lowered lower_linear(const Linear& op, const Site& site) {
+  return project(site.input(0), site.input(1), op.transposed, site.input(2));
+}
+
+Lowered lower_matmul(const MatMul& op, const Site& site) {
+  const Var x = site.input(0), y = site.input(1);
+  const Var product =
+      y.rank() == 2 ? project(x, y, !op.transpose_b, like(x, 0)) : matmul(x, y, op.transpose_b);
+  return wrap_to(product, site.dtype());
+}
+
+bool is_finite_constant(const Var& x) {
+  if (x.fill()) return std::isfinite(*x.fill());
+  const std::optional<Tensor> elements = x.elements();
+  for (int64_t i = 0; elements && i < elements->size(); ++i) {
+    if (!std::isfinite(elements->at(i))) return false;
+  }
+  return elements.has_value();
+}
+
+// What to add to the scores, and what to multiply the result by.
+struct Masking {
+  std::optional<Var> bias;
+  std::optional<Var> open_rows;  // 0 for a query that sees no key, and 1 for the rest.
+};
+
+// A mask is made finite before it is narrowed, so that a fully masked row gives no NaN.
+Masking find_masking(const Attention& op, const Site& site, const Dim& queries, const Dim& keys) {
+  MilBuilder& mil = site.mil;
+  const DType dtype = site.float_type;
+  const double floor = dtype == DType::kF16 ? -kHalfMaskFill : lowest_value(dtype);
+  const bool has_mask = site.node.inputs().size() > 3;
+  if (!has_mask && !op.causal) return {};
+
+  Var mask = has_mask ? with_rank(site.held(3), 2) : mil.scalar(0, dtype);
+  const bool may_close_rows = has_mask && (site.is_dry_run || !is_finite_constant(mask));
+  if (op.causal) {
+    const Var is_ahead =
+        compare("less", reshape(iota(mil, queries), {queries, 1}), iota(mil, keys));
+    mask = select(is_ahead, like(mask, has_mask ? -kInfinity : floor), mask);
+  }
+  if (!has_mask) return {.bias = mask};
+  Masking masking{
+      .bias = cast(maximum(mask, like(mask, std::max(floor, lowest_value(mask.dtype)))), dtype)};
+  if (may_close_rows) {
+    const Var best = reduce("reduce_max", mask, {mask.rank() - 1});
+    masking.open_rows =
+        cast(compare("greater_equal", best, like(best, lowest_value(best.dtype))), dtype);
+  }
+  return masking;
+}
+
+// The fused operation has no scale of its own, and fails on a mask of flexible shape.
+std::optional<Var> fused_attention(const Attention& op, const Site& site,
+                                   const std::optional<Var>& bias) {
+  const Var query = site.input(0), key = site.input(1), value = site.input(2);
+  if (!site.mil.supports(mil::Opset::kCoreML8) || query.rank() < 3 || query.rank() > kMaxMilRank ||
+      !query.dim(-1).is_static() ||
+      (bias && !(bias->shape.is_static() && key.dim(-2).is_static()))) {
+    return std::nullopt;
+  }
+  const double rescale = op.scale * std::sqrt(query.dim(-1).value());
+  Arguments arguments = {{"query", std::abs(rescale - 1) < 1e-6 ? query : query * rescale},
+                         {"key", key},
+                         {"value", value}};
+  if (bias) {
+    arguments.emplace_back("attn_mask",
+                           broadcast(*bias, bias->shape.with(bias->rank() - 1, key.dim(-2))));
+  }
+  return site.mil.op("scaled_dot_product_attention", arguments, site.type());
+}
+
+Lowered lower_attention(const Attention& op, const Site& site) {
+  const Masking masking =
+      find_masking(op, site, site.node.input(0).dim(-2), site.node.input(1).dim(-2));
+  std::optional<Var> result = fused_attention(op, site, masking.bias);
+  if (!result) {
+    // Scaling first keeps the products within fp16.
+    Var scores = matmul(site.input(0) * op.scale, site.input(1), true);
+    if (masking.bias) scores = scores + *masking.bias;
+    result = matmul(softmax(scores, scores.rank() - 1), site.input(2));
+  }
+  return masking.open_rows ? *result * *masking.open_rows : *result;
+}
+
+}  // namespace
+
+void add_matmul_lowerings(LoweringTable& table) {
+  table.add(lower_linear);
+  table.add(lower_matmul);
+  table.add(lower_attention);
+}
+
+}  // namespace pippin::coreml

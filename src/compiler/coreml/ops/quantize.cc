@@ -1,0 +1,107 @@
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/coreml/ops/table.h"
+#include "eval/evaluate.h"
+#include "ir/ops/elementwise.h"
+
+namespace pippin::coreml {
+namespace {
+
+constexpr double kSmallestNormalHalf = 0x1p-14;
+
+bool is_byte(DType dtype) { return dtype == DType::kI8 || dtype == DType::kU8; }
+
+// A constant scale and zero point, in one shape with the rank of the quantized tensor.
+struct Parameters {
+  Tensor scale;
+  Tensor zero;
+};
+
+Tensor broadcast_tensor(const Tensor& tensor, const Ints& shape) {
+  Ints aligned(shape.size() - tensor.rank(), 1);
+  aligned.insert(aligned.end(), tensor.shape().begin(), tensor.shape().end());
+  if (aligned == shape) return tensor.reshaped(shape);
+  Ints strides = dense_strides(aligned);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (aligned[axis] == 1) strides[axis] = 0;
+  }
+  return strided_copy(tensor, shape, strides);
+}
+
+// Nothing if MIL's quantized operations cannot take them.
+std::optional<Parameters> find_parameters(const Site& site) {
+  const auto [x, scale, zero] = site.node.inputs<3>();
+  if (!scale.constant() || !zero.constant() || !is_byte(zero.dtype())) return std::nullopt;
+  if (x.rank() == 0 || x.rank() > kMaxMilRank) return std::nullopt;
+  const Tensor& scales = *scale.constant();
+  double largest = 0;
+  for (int64_t i = 0; i < scales.size(); ++i) largest = std::max(largest, std::abs(scales.at(i)));
+  if (largest == 0 || (site.float_type == DType::kF16 && largest < kSmallestNormalHalf)) {
+    return std::nullopt;
+  }
+  const Shape common = broadcast_shapes(scale.shape(), zero.shape());
+  const Ints shape = broadcast_shapes(common, Shape(x.rank(), 1)).to_ints();
+  return Parameters{broadcast_tensor(scales, shape), broadcast_tensor(*zero.constant(), shape)};
+}
+
+// For `quantize` and `dequantize`, which take one scale or one per channel.
+std::optional<Arguments> native_arguments(const Site& site) {
+  if (!site.mil.supports(mil::Opset::kCoreML7)) return std::nullopt;
+  const std::optional<Parameters> parameters = find_parameters(site);
+  const std::optional<int> axis =
+      parameters ? channel_axis(parameters->scale.shape()) : std::nullopt;
+  if (!axis || (*axis >= 0 && !site.shape()[*axis].is_static())) return std::nullopt;
+  const auto& [scale, zero] = *parameters;
+  const Ints shape = *axis < 0 ? Ints{} : Ints{scale.size()};
+  Arguments arguments = {{"scale", site.mil.constant(scale.reshaped(shape), site.float_type)},
+                         {"zero_point", site.mil.constant(zero.reshaped(shape), zero.dtype())}};
+  if (*axis >= 0) arguments.emplace_back("axis", *axis);
+  return arguments;
+}
+
+// A weight stays compressed where the opset can expand it on loading.
+Var dequantize_weight(const Dequantize& op, const Site& site) {
+  if (site.is_dry_run) return site.mil.full(site.shape(), 1, DType::kF32);
+  const auto [x, scale, zero] = site.node.inputs<3>();
+  const std::optional<Parameters> parameters = find_parameters(site);
+  const bool is_per_channel = parameters && channel_axis(parameters->scale.shape());
+  if (parameters &&
+      site.mil.supports(is_per_channel ? mil::Opset::kCoreML6 : mil::Opset::kCoreML8)) {
+    const Weight weight{
+        .data = *x.constant(), .scale = parameters->scale, .zero = parameters->zero};
+    return {&site.mil, DType::kF32, site.shape(), weight};
+  }
+  const Tensors operands = {*x.constant(), *scale.constant(), *zero.constant()};
+  return site.mil.constant(eval::evaluate(op, operands)[0], DType::kF32);
+}
+
+Lowered lower_dequantize(const Dequantize& op, const Site& site) {
+  if (std::ranges::all_of(site.node.inputs(), &Value::constant)) return dequantize_weight(op, site);
+  if (std::optional<Arguments> arguments = native_arguments(site)) {
+    arguments->emplace_back("input", cast(site.held(0), site.node.input(0).dtype()));
+    return site.mil.op("dequantize", *arguments, site.type());
+  }
+  return cast(site.input(0) - site.input(2), DType::kF32) * cast(site.held(1), DType::kF32);
+}
+
+Lowered lower_quantize(const Quantize&, const Site& site) {
+  const DType dtype = site.dtype();
+  if (std::optional<Arguments> arguments = native_arguments(site)) {
+    arguments->emplace_back("input", site.input(0));
+    arguments->emplace_back("output_dtype", dtype == DType::kI8 ? "int8" : "uint8");
+    return site.mil.op("quantize", *arguments, TensorType{dtype, site.shape()});
+  }
+  const auto wide = [&](int index) { return cast(site.held(index), DType::kF32); };
+  const Var steps = unary("round", wide(0) / wide(1)) + wide(2);
+  return cast(clamp(steps, lowest_value(dtype), highest_value(dtype)), DType::kI32);
+}
+
+}  // namespace
+
+void add_quantize_lowerings(LoweringTable& table) {
+  table.add(lower_dequantize);
+  table.add(lower_quantize);
+}
+
+}  // namespace pippin::coreml

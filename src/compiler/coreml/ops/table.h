@@ -1,0 +1,78 @@
+// What a lowering is given and gives back, and the table from ops to lowerings.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "base/format.h"
+#include "compiler/coreml/tensor_ops.h"
+
+namespace pippin::coreml {
+
+// The type in which a value is computed. Integers of every width are held as i32.
+DType working_type(DType dtype, DType float_type);
+
+// One node, while it is being lowered.
+struct Site {
+  MilBuilder& mil;
+  Node node;
+  DType float_type;  // What the precision plan chose for this node.
+  bool is_dry_run;   // Only whether the lowering declines matters, so it need not compute weights.
+  bool saturates;    // Its float inputs are masks, whose fills are brought within fp16.
+  const Vars& values;  // By value id.
+
+  // An input in its working type, or in whatever type its producer left it.
+  Var input(int index) const;
+  Var held(int index) const { return values[node.input(index).id()]; }
+
+  DType dtype() const { return node.result().dtype(); }  // As the source model has it.
+  const Shape& shape() const { return node.result().shape(); }
+  TensorType type() const { return {working_type(dtype(), float_type), shape()}; }
+};
+
+// A node's results, in any shape with the right number of elements, or why Core ML cannot take it.
+struct Lowered {
+  Lowered() = default;
+  Lowered(Var result) : results{std::move(result)} {}
+  Lowered(Vars results) : results(std::move(results)) {}
+
+  Vars results;
+  std::optional<std::string> reason;
+};
+
+// Whether a lowering declines may depend on the op, its types and which inputs are constant nodes,
+// but not on other producers: the partitioner may put those elsewhere.
+template <class... Args>
+Lowered decline(fmt::format_string<const Args&...> reason, const Args&... arguments) {
+  Lowered lowered;
+  lowered.reason = fmt::format(reason, arguments...);
+  return lowered;
+}
+
+class LoweringTable {
+ public:
+  template <OpStruct T>
+  void add(Lowered (*lower)(const T&, const Site&)) {
+    entries_[T::kName] = [lower](const Site& site) { return lower(*site.node.as<T>(), site); };
+  }
+
+  Lowered lower(const Site& site) const;
+
+ private:
+  std::map<std::string_view, std::function<Lowered(const Site&)>> entries_;
+};
+
+const LoweringTable& lowering_table();
+
+void add_core_lowerings(LoweringTable& table);
+void add_elementwise_lowerings(LoweringTable& table);
+void add_index_lowerings(LoweringTable& table);
+void add_layout_lowerings(LoweringTable& table);
+void add_matmul_lowerings(LoweringTable& table);
+void add_norm_lowerings(LoweringTable& table);
+void add_quantize_lowerings(LoweringTable& table);
+void add_reduce_lowerings(LoweringTable& table);
+void add_resample_lowerings(LoweringTable& table);
+void add_window_lowerings(LoweringTable& table);
+
+}  // namespace pippin::coreml

@@ -1,0 +1,105 @@
+// MIL has no symbols, so a symbolic size is read from the shape of a value that has it, or computed
+// from such sizes.
+#include <algorithm>
+
+#include "base/require.h"
+#include "compiler/coreml/tensor_ops.h"
+
+namespace pippin::coreml {
+
+Var MilBuilder::size(const Dim& size) {
+  const std::optional<Var> found = find_size(size);
+  if (!found) fail("the size {} does not follow from the shapes of the inputs", size);
+  return *found;
+}
+
+Var MilBuilder::sizes(const Shape& sizes) {
+  Vars parts;
+  Ints fixed;
+  for (const Dim& dim : sizes) {
+    if (dim.is_static()) {
+      fixed.push_back(dim.value());
+      continue;
+    }
+    if (!fixed.empty()) parts.push_back(ints(std::exchange(fixed, {})));
+    parts.push_back(size(dim));
+  }
+  if (!fixed.empty()) parts.push_back(ints(fixed));
+  return concat(parts, 0);
+}
+
+void MilBuilder::learn_sizes(int id) {
+  const Shape& shape = definitions_[id].type.shape;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    const auto is_same = [&](const KnownSize& known) { return known.size == shape[axis]; };
+    if (shape[axis].is_static() || std::ranges::any_of(known_sizes_, is_same)) continue;
+    known_sizes_.push_back({shape[axis], id, axis});
+  }
+}
+
+Var MilBuilder::read_size(const KnownSize& known) {
+  const Var x = var_of(known.id);
+  return slice(op("shape", {{"x", x}}, TensorType{DType::kI32, {x.rank()}}), 0, known.axis, 1);
+}
+
+std::optional<Var> MilBuilder::find_size(const Dim& size) {
+  if (size.is_static()) return full({1}, size.value(), DType::kI32);
+  for (const KnownSize& known : known_sizes_) {
+    if (known.size == size) return read_size(known);
+  }
+  for (const KnownSize& known : known_sizes_) {
+    if (const Dim offset = size - known.size; offset.is_static()) {
+      return read_size(known) + offset.value();
+    }
+  }
+  if (!size.is_symbol()) {
+    if (auto combined = combine_sizes(size.parts())) return combined;
+  }
+  if (std::ranges::find(solving_, size) != solving_.end()) return std::nullopt;
+  solving_.push_back(size);
+  std::optional<Var> solved = solve_size(size);
+  solving_.pop_back();
+  return solved;
+}
+
+std::optional<Var> MilBuilder::combine_sizes(const DimParts& parts) {
+  const std::optional<Var> left = find_size(parts.left);
+  const std::optional<Var> right = left ? find_size(parts.right) : std::nullopt;
+  if (!right) return std::nullopt;
+  switch (parts.kind) {
+    case DimKind::kAdd: return *left + *right;
+    case DimKind::kMul: return *left * *right;
+    case DimKind::kMin: return minimum(*left, *right);
+    case DimKind::kMax: return maximum(*left, *right);
+    case DimKind::kBroadcast:
+      return select(equal(*left, left->mil->scalar(1, DType::kI32)), *right, *left);
+    case DimKind::kFloorDiv:
+      if (parts.left.lower_bound() < 0 || parts.right.lower_bound() < 0) {
+        return floor_quotient(*left, *right);
+      }
+      return binary("floor_div", *left, *right);
+    default: PIPPIN_UNREACHABLE();
+  }
+}
+
+// A model cut into parts may show a size only inside a product or a sum: 2*n + 1, or n*m.
+std::optional<Var> MilBuilder::solve_size(const Dim& size) {
+  const std::vector<KnownSize> candidates = known_sizes_;
+  for (const KnownSize& known : candidates) {
+    Dim offset = 0, factor;
+    if (size.is_symbol()) {
+      // Probing away from 0 keeps clear of divisions by it.
+      const Dim once = known.size.substitute({{size.name(), 1}});
+      factor = known.size.substitute({{size.name(), 2}}) - once;
+      offset = once - factor;
+    } else {
+      factor = floor_div(known.size, size);
+    }
+    if (factor == 0 || factor * size + offset != known.size) continue;
+    const std::optional<Var> divisor = find_size(factor), excess = find_size(offset);
+    if (divisor && excess) return binary("floor_div", read_size(known) - *excess, *divisor);
+  }
+  return std::nullopt;
+}
+
+}  // namespace pippin::coreml
