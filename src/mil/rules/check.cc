@@ -1,0 +1,76 @@
+#include "mil/rules/check.h"
+
+#include <algorithm>
+
+#include "mil/opset.h"
+#include "mil/rules/rule.h"
+
+namespace pippin::mil {
+
+const std::vector<rules::Rule>& rules::all_rules() {
+  static const std::vector<Rule> table = [] {
+    std::vector<Rule> rows;
+    for (const std::span<const Rule> part : {structure_rules(), shape_rules(), interface_rules(),
+                                             operation_rules(), numerics_rules(), placement_rules()}) {
+      rows.insert(rows.end(), part.begin(), part.end());
+    }
+    return rows;
+  }();
+  return table;
+}
+
+EnumNames enum_names(Severity) {
+  static constexpr std::string_view kNames[] = {"error", "warning", "note"};
+  return kNames;
+}
+
+std::vector<Finding> check_package(const Package& package, std::optional<Opset> target) {
+  using namespace rules;
+  std::vector<Finding> findings;
+  const auto report = [&](const Rule& rule, const std::string& function, Cause cause,
+                          const Operation* operation = nullptr) {
+    findings.push_back({std::string(rule.id), rule.severity, std::move(cause.node),
+                        std::move(cause.op_type), std::move(cause.message), std::string(rule.fix),
+                        std::string(rule.source), function, operation});
+  };
+
+  for (const Rule& rule : all_rules()) {
+    Causes causes;
+    if (rule.on_package) rule.on_package(package, target, causes);
+    for (Cause& cause : causes) report(rule, "", std::move(cause));
+  }
+  if (package.neural_network) return findings;
+
+  for (const Function& function : package.functions) {
+    const Dataflow flow(function);
+    for (const Rule& rule : all_rules()) {
+      Causes causes;
+      if (rule.on_function) rule.on_function({package, function, flow}, causes);
+      for (Cause& cause : causes) report(rule, function.name, std::move(cause));
+      if (!rule.on_step) continue;
+      for (const Step& step : flow.steps()) {
+        if (!rule.op_types.empty() && !step.is_any_of(rule.op_types)) continue;
+        if (std::string message = rule.on_step(step); !message.empty()) {
+          report(rule, function.name, {std::move(message), step.layer(), step.op.type}, &step.op);
+        }
+      }
+    }
+  }
+  return findings;
+}
+
+std::string oldest_os(const Package& package) {
+  static constexpr std::string_view kBeforePrograms[] = {
+      "iOS 11 / macOS 10.13", "iOS 11.2 / macOS 10.13.2", "iOS 12 / macOS 10.14",
+      "iOS 13 / macOS 10.15", "iOS 14 / macOS 11"};
+  int version = std::max(package.specification_version, 1);
+  for (const Function& function : package.functions) {
+    if (!function.unknown_opset.empty()) return "";
+    if (!package.neural_network) version = std::max(version, specification_version(function.opset));
+  }
+  if (version > specification_version(kNewestOpset)) return "";
+  if (version < specification_version(kOldestOpset)) return std::string(kBeforePrograms[version - 1]);
+  return oldest_os(static_cast<Opset>(version));
+}
+
+}  // namespace pippin::mil

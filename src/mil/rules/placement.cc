@@ -1,0 +1,114 @@
+// What probably stays off the Neural Engine. Apple publishes no list: this follows users' reports.
+#include <algorithm>
+
+#include "base/format.h"
+#include "mil/rules/rule.h"
+
+namespace pippin::mil::rules {
+namespace {
+
+// Below about this many operations, a call costs more than the Neural Engine saves. A guess.
+constexpr double kSmallModel = 1e6;
+
+// Roughly how many floating-point operations the step does, with an unknown size as 1.
+double arithmetic_of(const Step& step) {
+  const auto size = [](int64_t dim) { return static_cast<double>(std::max<int64_t>(dim, 1)); };
+  const auto per_row = [&](const Value& weight) {
+    return 2 * weight.element_count() / size(weight.dim(0));
+  };
+  const Value &x = step["x"], &result = step.result();
+  if (result.is_constant || !result.is_tensor() || !is_float(result.type.dtype)) return 0;
+  if (step.is_any_of("conv conv_quantized linear")) {
+    return result.element_count() * per_row(step["weight"]);
+  }
+  if (step.op.type == "conv_transpose") return x.element_count() * per_row(step["weight"]);
+  if (step.op.type == "matmul") {
+    return 2 * result.element_count() * size(x.dim(step["transpose_x"].int_at(0, 0) ? -2 : -1));
+  }
+  if (step.op.type == "scaled_dot_product_attention") {
+    return 2 * (step["query"].element_count() + result.element_count()) * size(step["key"].dim(-2));
+  }
+  if (step.has("weight_ih")) {
+    return 2 * size(x.dim(0)) * size(x.dim(1)) *
+           (step["weight_ih"].element_count() + step["weight_hh"].element_count());
+  }
+  return step.is_any_of("cast expand_dims identity reshape squeeze") ? 0 : result.element_count();
+}
+
+std::string unplaced_op(const Step& step) {
+  if (step.is_any_of("gru lstm rnn")) return "recurrent layers are reported to run on the CPU";
+  if (step.op.type == "topk") return "it is reported to run on the CPU";
+  if (step["indices"].made_by("topk")) return "a gather fed by topk is reported to run on the CPU";
+  return {};
+}
+
+void unplaced_arithmetic(const Subject& subject, Causes& causes) {
+  double total = 0, single = 0, heaviest_cost = 0;
+  const Step* heaviest = nullptr;
+  for (const Step& step : subject.flow.steps()) {
+    const double cost = arithmetic_of(step);
+    total += cost;
+    if (!step.result().is(DType::kF32)) continue;
+    single += cost;
+    if (cost > heaviest_cost) heaviest = &step, heaviest_cost = cost;
+  }
+  if (single > 0.01 * total) {
+    causes.push_back({fmt::format("about {:.0f}% of the arithmetic is fp32, which the Neural Engine "
+                                  "does not run; this layer has the most",
+                                  100 * single / total),
+                      heaviest->layer(), heaviest->op.type});
+  } else if (0 < total && total < kSmallModel &&
+             std::ranges::all_of(subject.function.inputs, [](const NamedType& input) {
+               return !contains(input.type.shape, kUnknownSize);
+             })) {
+    causes.push_back({"the model is so small that Core ML may keep it on the CPU"});
+  }
+}
+
+std::string flexible_layer_norm(const Step& step) {
+  if (!step["x"].is(DType::kF16) || step["x"].is_static()) return {};
+  return "with a flexible shape it has left the Neural Engine, even for enumerated sizes";
+}
+
+constexpr Rule kRules[] = {
+    {.id = "ane-unplaced-ops",
+     .severity = Severity::kNote,
+     .on_function = unplaced_arithmetic,
+     .fix = "if speed matters, use fp16 and read Xcode's performance report on a device",
+     .source = "apple/coremltools#1780"},
+    {.id = "ane-unplaced-ops",
+     .severity = Severity::kNote,
+     .on_step = unplaced_op,
+     .op_types = "gather gather_along_axis gather_nd gru lstm rnn topk",
+     .fix = "if speed matters, move it to the model's end or out of the model",
+     .source = "apple/coremltools#1780, pytorch/executorch#19252"},
+    {.id = "ane-flexible-shapes",
+     .severity = Severity::kWarning,
+     .on_step = flexible_layer_norm,
+     .op_types = "layer_norm",
+     .fix = "compile a .pippin program, which holds a fixed-size variant for each `--shape`",
+     .source = "apple/coremltools#1909"},
+};
+
+}  // namespace
+
+std::span<const Rule> placement_rules() { return kRules; }
+
+}  // namespace pippin::mil::rules
+
+namespace pippin::mil {
+
+NeuralEngineEstimate estimate_neural_engine(const Function& function) {
+  NeuralEngineEstimate estimate;
+  const rules::Dataflow flow(function);
+  for (const rules::Step& step : flow.steps()) {
+    const double cost = rules::arithmetic_of(step);
+    estimate.arithmetic += cost;
+    if (step.result().is(DType::kF16) && rules::unplaced_op(step).empty()) {
+      estimate.eligible_arithmetic += cost;
+    }
+  }
+  return estimate;
+}
+
+}  // namespace pippin::mil
