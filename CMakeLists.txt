@@ -16,7 +16,7 @@ pippin_layer(eval HOT USES ir)
 pippin_layer(runtime HOT USES eval LINKS pippin_highway pippin_flatbuffers ${CMAKE_DL_LIBS})
 
 if(NOT PIPPIN_RUNTIME_ONLY)
-  pippin_layer(io USES base LINKS pippin_minizip pippin_stb Iconv::Iconv)
+  pippin_layer(io USES base LINKS pippin_minizip pippin_stb Iconv::Iconv ZLIB::ZLIB)
   pippin_layer(mil USES io LINKS pippin_protozero nlohmann_json::nlohmann_json)
   pippin_layer(frontends USES eval mil
                LINKS pippin_protozero pippin_flatbuffers nlohmann_json::nlohmann_json)

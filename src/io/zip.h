@@ -34,9 +34,15 @@ class ZipArchive {
 
  private:
   struct Entry {
-    uint64_t directory_offset;
-    uint64_t index;
+    bool encrypted;
+    int method;
+    uint32_t checksum;
+    uint64_t stored_size;
+    uint64_t size;
+    uint64_t header_offset;
   };
+
+  Bytes read(const Entry& entry) const;
 
   Bytes bytes_;
   std::vector<std::string> names_;

@@ -84,7 +84,9 @@ TEST(Zip, RefusesEntriesThatItCannotTrust) {
     return refuses([&] { entry.read(); }, message);
   };
   EXPECT_TRUE(refused([](OneEntry& e) { e.checksum = 1; }, "entry 'a': its checksum is wrong"));
-  EXPECT_TRUE(refused([](OneEntry& e) { e.size = 1u << 31; }, "expands to 5 bytes"));
+  EXPECT_TRUE(refused([](OneEntry& e) { e.size = 1u << 31; }, "not expand to the 2147483648"));
+  EXPECT_TRUE(refused([](OneEntry& e) { e.size = 4; }, "not expand to the 4 bytes"));
+  EXPECT_TRUE(refused([](OneEntry& e) { e.data.resize(3); }, "damaged at byte 3"));
   EXPECT_TRUE(refused([](OneEntry& e) { e.zip64 = true, e.size = 1ull << 40; }, "limit of 8 GiB"));
   EXPECT_TRUE(refused([](OneEntry& e) { e.flags = 1; }, "encrypted"));
   EXPECT_TRUE(refused([](OneEntry& e) { e.method = 14; }, "compression method 14"));
@@ -93,8 +95,7 @@ TEST(Zip, RefusesEntriesThatItCannotTrust) {
 
 TEST(Zip, RefusesEveryTruncation) {
   const Bytes whole = kDeflatedHello.bytes();
-  const size_t comment_size_field = whole.size() - 2;
-  for (size_t size = 0; size < comment_size_field; ++size) {
+  for (size_t size = 0; size < whole.size(); ++size) {
     EXPECT_THROW(ZipArchive(whole.slice(0, size)).read("a"), Error) << size;
   }
 }

@@ -16,7 +16,8 @@ using enum Severity;
 Type parse_type(std::string_view text) {
   const size_t bracket = text.find('[');
   Type type{.dtype = find_dtype(text.substr(0, bracket)).value()};
-  for (const std::string_view size : split(text.substr(bracket + 1, text.find(']') - bracket - 1), ',')) {
+  for (const std::string_view size :
+       split(text.substr(bracket + 1, text.find(']') - bracket - 1), ',')) {
     type.shape.push_back(size == "?" ? kUnknownSize : std::stoll(std::string(size)));
   }
   return type;
@@ -35,7 +36,8 @@ Argument parse_argument(std::string_view text) {
     numbers.push_back(std::stod(std::string(number)));
   }
   Literal literal{.type = typed ? parse_type(text) : Type{.dtype = DType::kI32}};
-  if (!typed && text.find(',') != std::string_view::npos) literal.type.shape = {std::ssize(numbers)};
+  if (!typed && text.find(',') != std::string_view::npos)
+    literal.type.shape = {std::ssize(numbers)};
   if (!numbers.empty()) {
     literal.tensor = Tensor::of(literal.type.shape, numbers).cast(literal.type.dtype);
   }
@@ -46,7 +48,8 @@ Feature describe(const NamedType& value) {
   Feature feature{.name = value.name, .dtype = value.type.dtype, .shape = value.type.shape};
   if (!contains(feature.shape, kUnknownSize)) return feature;
   for (int64_t& size : feature.shape) {
-    feature.size_ranges.push_back(size < 0 ? Feature::SizeRange{1, 8} : Feature::SizeRange{size, size});
+    feature.size_ranges.push_back(size < 0 ? Feature::SizeRange{1, 8}
+                                           : Feature::SizeRange{size, size});
     size = std::abs(size);
   }
   return feature;
@@ -62,9 +65,11 @@ Package parse_package(std::string_view text) {
     if (words.size() == 1) {
       function.opset = find_opset(words[0]).value();
     } else if (words[0] == "input" || words[0] == "state") {
-      NamedType& input = function.inputs.emplace_back(NamedType{std::string(words[1]), parse_type(words[2])});
+      NamedType& input =
+          function.inputs.emplace_back(NamedType{std::string(words[1]), parse_type(words[2])});
       if (words[0] == "state") input.type.kind = Type::Kind::kState;
-      (words[0] == "state" ? function.state_features : function.input_features).push_back(describe(input));
+      (words[0] == "state" ? function.state_features : function.input_features)
+          .push_back(describe(input));
     } else {
       Operation op{.type = std::string(words[2]),
                    .name = "layer/" + std::string(words[0]),
@@ -275,8 +280,8 @@ TEST(Rules, SurviveAnyOperandBeingMissingOrOfAnotherKind) {
 }
 
 TEST(Rules, AFindingNamesTheLayerTheCauseTheFixAndTheSource) {
-  const std::vector<Finding> findings = check_package(
-      parse_package("input x fp16[?,8]; y fp16[?,7] slice_by_index x=x begin=0,1 end=1,2147483647"));
+  const std::vector<Finding> findings = check_package(parse_package(
+      "input x fp16[?,8]; y fp16[?,7] slice_by_index x=x begin=0,1 end=1,2147483647"));
   const Finding& finding = *std::ranges::find(findings, kError, &Finding::severity);
   EXPECT_EQ(finding.node, "layer/y");
   EXPECT_EQ(finding.op_type, "slice_by_index");
@@ -286,7 +291,8 @@ TEST(Rules, AFindingNamesTheLayerTheCauseTheFixAndTheSource) {
 }
 
 TEST(Rules, ANestedBlockSeesOuterNamesAndKeepsItsOwn) {
-  Package package = parse_package("input x fp16[4]; c fp16[4] cond pred=bool[]1; y fp16[4] relu x=c");
+  Package package =
+      parse_package("input x fp16[4]; c fp16[4] cond pred=bool[]1; y fp16[4] relu x=c");
   const Block branch = parse_package("input x fp16[4]; t fp16[4] relu x=x").functions[0].body;
   std::vector<Operation>& operations = package.functions[0].body.operations;
   operations[0].blocks = {branch, branch};

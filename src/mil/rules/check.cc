@@ -10,8 +10,9 @@ namespace pippin::mil {
 const std::vector<rules::Rule>& rules::all_rules() {
   static const std::vector<Rule> table = [] {
     std::vector<Rule> rows;
-    for (const std::span<const Rule> part : {structure_rules(), shape_rules(), interface_rules(),
-                                             operation_rules(), numerics_rules(), placement_rules()}) {
+    for (const std::span<const Rule> part :
+         {structure_rules(), shape_rules(), interface_rules(), operation_rules(), numerics_rules(),
+          placement_rules()}) {
       rows.insert(rows.end(), part.begin(), part.end());
     }
     return rows;
@@ -69,7 +70,8 @@ std::string oldest_os(const Package& package) {
     if (!package.neural_network) version = std::max(version, specification_version(function.opset));
   }
   if (version > specification_version(kNewestOpset)) return "";
-  if (version < specification_version(kOldestOpset)) return std::string(kBeforePrograms[version - 1]);
+  if (version < specification_version(kOldestOpset))
+    return std::string(kBeforePrograms[version - 1]);
   return oldest_os(static_cast<Opset>(version));
 }
 

@@ -31,7 +31,8 @@ struct Edge {
 
   // What this was in the source model, if Pippin wrote the package.
   const SourcePort* source() const {
-    const auto& ports = is_input() ? subject.function.source_inputs : subject.function.source_outputs;
+    const auto& ports =
+        is_input() ? subject.function.source_inputs : subject.function.source_outputs;
     const auto found = std::ranges::find(ports, feature.name, &SourcePort::feature);
     return found == ports.end() || is_state() ? nullptr : &*found;
   }
@@ -65,11 +66,13 @@ void unmatched_features(const Subject& subject, Causes& causes) {
       if (!described.insert(feature.name).second) {
         causes.push_back({"it is described twice", feature.name, role});
       } else if (names.erase(feature.name) == 0) {
-        causes.push_back({"it is described, but the program has no such " + role, feature.name, role});
+        causes.push_back(
+            {"it is described, but the program has no such " + role, feature.name, role});
       }
     }
     for (const std::string_view name : names) {
-      causes.push_back({"the program has it, but the description does not", std::string(name), role});
+      causes.push_back(
+          {"the program has it, but the description does not", std::string(name), role});
     }
   };
   const Function& function = subject.function;
@@ -134,7 +137,8 @@ std::string scalar_output(const Edge& edge) {
 std::string illegal_name(const Edge& edge) {
   const std::string& name = edge.feature.name;
   if (is_identifier(name) && !is_reserved(name)) return {};
-  return fmt::format("this name is {}", is_reserved(name) ? "a reserved word" : "not an identifier");
+  return fmt::format("this name is {}",
+                     is_reserved(name) ? "a reserved word" : "not an identifier");
 }
 
 std::string renamed(const Edge& edge) {
@@ -172,9 +176,11 @@ void no_inputs(const Subject& subject, Causes& causes) {
 }
 
 std::string size_as_output(const Edge& edge) {
-  if (!edge.is_output() || !edge.value.is(DType::kI32) || edge.value.element_count() != 1) return {};
+  if (!edge.is_output() || !edge.value.is(DType::kI32) || edge.value.element_count() != 1)
+    return {};
   const Step* step = edge.value.producer;
-  while (step && step->is_any_of("cast expand_dims gather identity reshape slice_by_index squeeze")) {
+  while (step &&
+         step->is_any_of("cast expand_dims gather identity reshape slice_by_index squeeze")) {
     step = (*step)["x"].producer;
   }
   if (!step || step->op.type != "shape") return {};
@@ -203,15 +209,17 @@ std::string range_from_zero(const Edge& edge) {
   const auto& ranges = edge.feature.size_ranges;
   const auto found = std::ranges::find(ranges, 0, &Feature::SizeRange::min);
   if (!edge.is_input() || found == ranges.end()) return {};
-  return fmt::format("axis {} may be 0, and a call with an empty input fails", found - ranges.begin());
+  return fmt::format("axis {} may be 0, and a call with an empty input fails",
+                     found - ranges.begin());
 }
 
 std::string unbounded_range(const Edge& edge) {
   const auto& ranges = edge.feature.size_ranges;
   const auto found = std::ranges::find_if(ranges, [](auto range) { return range.max < 0; });
   if (!edge.is_input() || found == ranges.end()) return {};
-  return fmt::format("axis {} has no upper bound, which Apple's converter refuses for an ML Program",
-                     found - ranges.begin());
+  return fmt::format(
+      "axis {} has no upper bound, which Apple's converter refuses for an ML Program",
+      found - ranges.begin());
 }
 
 std::string enumeration_limits(const Edge& edge) {
@@ -238,16 +246,18 @@ std::string unsupported_state(const Edge& edge) {
   if (edge.subject.function.opset < Opset::kCoreML8) {
     return "state needs " + oldest_os(Opset::kCoreML8);
   }
-  if (edge.value.type.dtype == DType::kF16 && edge.value.is_static() && !edge.is_flexible()) return {};
+  if (edge.value.type.dtype == DType::kF16 && edge.value.is_static() && !edge.is_flexible())
+    return {};
   return fmt::format("it is {}, but state must be fp16 with a fixed shape", edge.value.type);
 }
 
 std::string odd_state_width(const Edge& edge) {
   const int64_t width = edge.value.dim(-1);
   if (!edge.is_state() || width == kUnknownSize || width % kStateWidthMultiple == 0) return {};
-  return fmt::format("its last size is {}; state whose width is not a multiple of {} has failed "
-                     "when the Neural Engine was allowed",
-                     width, kStateWidthMultiple);
+  return fmt::format(
+      "its last size is {}; state whose width is not a multiple of {} has failed "
+      "when the Neural Engine was allowed",
+      width, kStateWidthMultiple);
 }
 
 std::string ranged_input(const Edge& edge) {
@@ -279,7 +289,8 @@ constexpr Rule kRules[] = {
      .source = "pytorch/executorch#10451"},
     {.id = "io-name-syntax",
      .on_function = each_edge<illegal_name>,
-     .fix = "use letters, digits and underscores; `pippin compile` renames it and keeps the mapping"},
+     .fix =
+         "use letters, digits and underscores; `pippin compile` renames it and keeps the mapping"},
     {.id = "io-name-syntax",
      .severity = Severity::kNote,
      .on_function = each_edge<renamed>,
@@ -301,9 +312,7 @@ constexpr Rule kRules[] = {
      .on_function = each_edge<size_as_output>,
      .fix = "recompute the size where it is used, from a tensor that has it",
      .source = "pytorch/executorch#4658"},
-    {.id = "stale-output-shape",
-     .on_function = each_edge<contradicted_shape>,
-     .fix = kInferShapes},
+    {.id = "stale-output-shape", .on_function = each_edge<contradicted_shape>, .fix = kInferShapes},
     {.id = "stale-output-shape",
      .severity = Severity::kWarning,
      .on_function = each_edge<overly_specific_shape>,

@@ -15,9 +15,10 @@ std::string overflowing_constant(const Step& step) {
     for (const double number : values[0]->numbers()) {
       // 65520 is where rounding first goes to infinity.
       if (std::abs(number) < 65520 || std::isnan(number)) continue;
-      return fmt::format("its constant '{}' holds {:g}, which is infinite in fp16; a fully masked "
-                         "row then gives NaN",
-                         printable(parameter), number);
+      return fmt::format(
+          "its constant '{}' holds {:g}, which is infinite in fp16; a fully masked "
+          "row then gives NaN",
+          printable(parameter), number);
     }
   }
   return {};

@@ -21,9 +21,10 @@ std::string slice_out_of_range(const Step& step) {
     const int64_t limit = size == kUnknownSize ? kOpenBound : size;
     const auto masked = [&](const char* mask) { return step[mask].int_at(axis, 0) != 0; };
     const auto complaint = [&](std::string_view what, int64_t value) {
-      return fmt::format("its {} on axis {} is {}, outside {}, so loading fails with \"Invalid "
-                         "values in {}_ids\"",
-                         what, axis, value, x.type, what);
+      return fmt::format(
+          "its {} on axis {} is {}, outside {}, so loading fails with \"Invalid "
+          "values in {}_ids\"",
+          what, axis, value, x.type, what);
     };
     const int64_t begin = masked("begin_mask") ? 0 : step["begin"].int_at(axis, 0);
     if (std::abs(begin) > limit || (masked("squeeze_mask") && begin == limit)) {
@@ -69,9 +70,10 @@ std::string unguarded_index(const Step& step) {
     indices = &(*indices->producer)["x"];
   }
   if (step.opset < Opset::kCoreML7 || !indices->is_input) return {};
-  return fmt::format("its indices come straight from the input {}, and from iOS 17 a negative one "
-                     "is undefined",
-                     quote(indices->name));
+  return fmt::format(
+      "its indices come straight from the input {}, and from iOS 17 a negative one "
+      "is undefined",
+      quote(indices->name));
 }
 
 std::string integer_linear(const Step& step) {
@@ -115,12 +117,14 @@ std::string uneven_transposed_padding(const Step& step) {
   for (size_t i = 0; i < axes.size(); ++i) {
     const WindowAxis& axis = axes[i];
     if (axis.pad_before != axis.pad_after) {
-      return fmt::format("its pads {} are unequal, which has shifted the output", step["pad"].ints());
+      return fmt::format("its pads {} are unequal, which has shifted the output",
+                         step["pad"].ints());
     }
     const int64_t natural = (axis.input - 1) * axis.stride + axis.span() - 2 * axis.pad_before;
     if (const int64_t size = step["output_shape"].int_at(i + 2, natural); size != natural) {
-      return fmt::format("its output_shape turns a size of {} into {}, which has shifted the output",
-                         natural, size);
+      return fmt::format(
+          "its output_shape turns a size of {} into {}, which has shifted the output", natural,
+          size);
     }
   }
   return {};
@@ -190,13 +194,14 @@ std::string batched_attention(const Step& softmax) {
   const int64_t batch = softmax["x"].dim(0);
   if (!bias || softmax["x"].rank() < 3 || batch < kFirstBadBatch ||
       !((*bias)["x"].made_by("matmul") || (*bias)["y"].made_by("matmul")) ||
-      std::ranges::none_of(softmax.result().users,
-                           [](const Step* user) { return user->op.type == "matmul"; })) {
+      std::ranges::none_of(
+          softmax.result().users, [](const Step* user) { return user->op.type == "matmul"; })) {
     return {};
   }
-  return fmt::format("matmul, bias, softmax and matmul at batch {} has given wrong values on the "
-                     "GPU under macOS 26.2",
-                     batch);
+  return fmt::format(
+      "matmul, bias, softmax and matmul at batch {} has given wrong values on the "
+      "GPU under macOS 26.2",
+      batch);
 }
 
 constexpr Rule defect(std::string_view id, std::string (*check)(const Step&),

@@ -53,14 +53,17 @@ void unplaced_arithmetic(const Subject& subject, Causes& causes) {
     if (cost > heaviest_cost) heaviest = &step, heaviest_cost = cost;
   }
   if (single > 0.01 * total) {
-    causes.push_back({fmt::format("about {:.0f}% of the arithmetic is fp32, which the Neural Engine "
-                                  "does not run; this layer has the most",
-                                  100 * single / total),
-                      heaviest->layer(), heaviest->op.type});
+    causes.push_back(
+        {fmt::format("about {:.0f}% of the arithmetic is fp32, which the Neural Engine "
+                     "does not run; this layer has the most",
+                     100 * single / total),
+         heaviest->layer(), heaviest->op.type});
   } else if (0 < total && total < kSmallModel &&
-             std::ranges::all_of(subject.function.inputs, [](const NamedType& input) {
-               return !contains(input.type.shape, kUnknownSize);
-             })) {
+             std::ranges::all_of(
+                 subject.function.inputs,
+                 [](const NamedType& input) {
+                   return !contains(input.type.shape, kUnknownSize);
+                 })) {
     causes.push_back({"the model is so small that Core ML may keep it on the CPU"});
   }
 }

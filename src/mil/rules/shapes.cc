@@ -102,7 +102,9 @@ std::string product(const Step& step) {
   if (x.rank() < 2 || y.rank() < 2) return {};
   const int x_inner = step["transpose_x"].int_at(0, 0) ? -2 : -1;
   const int y_inner = linear || step["transpose_y"].int_at(0, 0) ? -1 : -2;
-  const auto batch = [](const Value& v) { return Ints(v.type.shape.begin(), v.type.shape.end() - 2); };
+  const auto batch = [](const Value& v) {
+    return Ints(v.type.shape.begin(), v.type.shape.end() - 2);
+  };
   std::optional<Ints> shape = broadcast(batch(x), batch(y));
   if (!shape || differ(x.dim(x_inner), y.dim(y_inner))) {
     return fmt::format("{} cannot be multiplied by {}", x.type, y.type);
@@ -128,7 +130,8 @@ std::string window(const Step& step) {
   if (!step["ceil_mode"].int_at(0, 0)) {
     const std::vector<WindowAxis> axes = window_axes(step);
     for (size_t i = 0; i < axes.size(); ++i) {
-      if (axes[i].travel() < 0) return fmt::format("its window is larger than the input {}", x.type);
+      if (axes[i].travel() < 0)
+        return fmt::format("its window is larger than the input {}", x.type);
       shape[i + 2] = axes[i].outputs();
     }
   }
@@ -150,9 +153,9 @@ std::string rank_too_high(const Step& step) {
 void input_rank_too_high(const Subject& subject, Causes& causes) {
   for (const NamedType& input : subject.function.inputs) {
     if (input.type.shape.size() <= kMaxDeviceRank) continue;
-    causes.push_back({fmt::format("it is {}, and Core ML's limit is rank {}", input.type,
-                                  kMaxDeviceRank),
-                      input.name, "input"});
+    causes.push_back(
+        {fmt::format("it is {}, and Core ML's limit is rank {}", input.type, kMaxDeviceRank),
+         input.name, "input"});
   }
 }
 
@@ -173,7 +176,8 @@ std::string may_be_empty(const Step& step) {
 std::string reshape_with_zero(const Step& step) {
   const Ints shape = step["shape"].ints();
   if (!contains(shape, 0)) return {};
-  return fmt::format("its shape {} has a 0, which Core ML may not read as \"keep this size\"", shape);
+  return fmt::format("its shape {} has a 0, which Core ML may not read as \"keep this size\"",
+                     shape);
 }
 
 std::string too_wide(const Step& step) {
@@ -187,7 +191,8 @@ std::string too_wide(const Step& step) {
 
 std::string too_heavy(const Step& step) {
   const Value& weight = step.result();
-  const int bits = weight.type.packed_bits ? weight.type.packed_bits : 8 * size_of(weight.type.dtype);
+  const int bits =
+      weight.type.packed_bits ? weight.type.packed_bits : 8 * size_of(weight.type.dtype);
   if (weight.element_count() * bits / 8 < 0x1p31) return {};
   return fmt::format("the weight {} takes 2 GiB or more, which has failed to load", weight.type);
 }

@@ -28,9 +28,9 @@ void package_faults(const Package& package, std::optional<Opset>, Causes& causes
   for (const Function& function : package.functions) {
     if (function.unknown_opset.empty() &&
         package.specification_version < specification_version(function.opset)) {
-      causes.push_back({fmt::format("{} needs specification version {}, but the model states {}",
-                                    function.opset, specification_version(function.opset),
-                                    package.specification_version)});
+      causes.push_back(
+          {fmt::format("{} needs specification version {}, but the model states {}", function.opset,
+                       specification_version(function.opset), package.specification_version)});
     }
   }
 }
@@ -199,8 +199,7 @@ std::string computes_in_64_bits(const Step& step) {
 }
 
 constexpr std::string_view kConvertAgain = "convert the model again; its writer has a fault";
-constexpr std::string_view kWriteDefaults =
-    "write every parameter out, as `pippin compile` does";
+constexpr std::string_view kWriteDefaults = "write every parameter out, as `pippin compile` does";
 
 constexpr Rule kRules[] = {
     {.id = "broken-structure", .on_package = package_faults, .fix = kConvertAgain},

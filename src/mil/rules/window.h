@@ -27,13 +27,13 @@ inline std::vector<WindowAxis> window_axes(const Step& step) {
   const Value& pad = step[padding == "custom" ? "pad" : ""];
   std::vector<WindowAxis> axes;
   for (int i = 0; i + 2 < step["x"].rank(); ++i) {
-    const WindowAxis& axis = axes.emplace_back(WindowAxis{
-        .input = step["x"].dim(i + 2),
-        .kernel = step["kernel_sizes"].int_at(i, step["weight"].dim(i + 2)),
-        .stride = step["strides"].int_at(i, 1),
-        .dilation = step["dilations"].int_at(i, 1),
-        .pad_before = pad.int_at(2 * i, 0),
-        .pad_after = pad.int_at(2 * i + 1, 0)});
+    const WindowAxis& axis = axes.emplace_back(
+        WindowAxis{.input = step["x"].dim(i + 2),
+                   .kernel = step["kernel_sizes"].int_at(i, step["weight"].dim(i + 2)),
+                   .stride = step["strides"].int_at(i, 1),
+                   .dilation = step["dilations"].int_at(i, 1),
+                   .pad_before = pad.int_at(2 * i, 0),
+                   .pad_after = pad.int_at(2 * i + 1, 0)});
     for (const int64_t size : {axis.input, axis.kernel, axis.stride, axis.dilation}) {
       if (size < 1 || size > INT32_MAX) return {};
     }
