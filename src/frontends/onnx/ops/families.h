@@ -1,0 +1,21 @@
+// One function per file of importers.
+#pragma once
+
+#include "frontends/onnx/node.h"
+
+namespace pippin::onnx {
+
+void add_control_importers(ImporterTable& table);
+void add_elementwise_importers(ImporterTable& table);
+void add_generator_importers(ImporterTable& table);
+void add_index_importers(ImporterTable& table);
+void add_layout_importers(ImporterTable& table);
+void add_matmul_importers(ImporterTable& table);
+void add_norm_importers(ImporterTable& table);
+void add_quantized_importers(ImporterTable& table);
+void add_reduce_importers(ImporterTable& table);
+void add_resample_importers(ImporterTable& table);
+void add_slice_importers(ImporterTable& table);
+void add_window_importers(ImporterTable& table);
+
+}  // namespace pippin::onnx

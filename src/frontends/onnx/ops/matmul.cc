@@ -1,0 +1,75 @@
+#include "ir/ops/matmul.h"
+
+#include "frontends/onnx/ops/families.h"
+#include "frontends/onnx/ops/operands.h"
+#include "ir/ops/index.h"
+
+namespace pippin::onnx {
+namespace {
+
+bool is_weight(Value value) {
+  return value.constant() ||
+         (value.producer().as<Dequantize>() && value.producer().input(0).constant());
+}
+
+void import_gemm(OnnxNode& n, Builder& b) {
+  const Value x = n.flag("transA") ? b.transpose(n.input(0, 2), {1, 0}) : n.input(0, 2);
+  const Value weight = n.input(1, 2);
+  const bool transpose_b = n.flag("transB");
+  const float alpha = n.real("alpha", 1), beta = n.real("beta", 1);
+  n.ignore("broadcast");  // Before opset 7, this allowed what is now always allowed.
+  Value bias = n.optional_input(2);
+  if (bias && beta != 1) bias = beta == 0 ? Value{} : Term{b, bias} * beta;
+
+  const Dim width = weight.dim(transpose_b ? 0 : 1);
+  const bool bias_is_row = !bias || bias.rank() < 2 || (bias.rank() == 2 && bias.dim(0) == 1);
+  if (alpha == 1 && bias_is_row && is_float(x.dtype()) && is_weight(weight)) {
+    const Value row = bias ? b.broadcast(b.reshape(bias, {bias.shape().element_count()}), {width})
+                           : b.full({width}, 0, x.dtype());
+    return n.bind(0, b.add(Linear{.transposed = !transpose_b}, x, weight, row));
+  }
+  const Term product{b, b.add(MatMul{transpose_b}, x, weight)};
+  n.bind(0, add_if_present(alpha == 1 ? product : product * alpha, bias));
+}
+
+// Gaussian elimination with partial pivoting, unrolled: each step leaves a smaller matrix.
+void import_det(OnnxNode& n, Builder& b) {
+  constexpr int64_t kMaxSize = 256;
+  const Value x = n.input(0);
+  require(x.rank() >= 2 && may_equal(x.dim(-1), x.dim(-2)), "it needs square matrices, but got {}",
+          x.type());
+  const int64_t size = static_size(x.dim(-1), "the size of the matrix");
+  require(size <= kMaxSize, "matrices larger than {0} by {0} are not supported", kMaxSize);
+  const Shape batch = x.shape().before(x.rank() - 2);
+  Value matrix = b.reshape(widened(b, x), {batch.element_count(), size, size});
+  Value determinant = b.full({matrix.dim(0), 1, 1}, 1, matrix.dtype());
+  for (int64_t left = size; left > 0; --left) {
+    const auto head = [&](Value v, int axis) { return Term{b, slice_axis(b, v, axis, {0, 1})}; };
+    const auto tail = [&](Value v, int axis) {
+      return Term{b, slice_axis(b, v, axis, {1, left - 1})};
+    };
+    const Term best{
+        b, b.add(ArgReduce{ArgKind::kMax, 1, true}, head(matrix, 2).apply(UnaryKind::kAbs).value)};
+    const Value top =
+        b.add(GatherElements{1}, matrix, b.broadcast(best, matrix.shape().with(1, 1)));
+    const Term pivot = head(top, 2);
+    determinant = (best > 0).select(-pivot, pivot) * determinant;
+    if (left == 1) break;
+    const Term is_best = best.apply(BinaryKind::kEqual, along_axis(b, iota(b, left), 1, 3));
+    const Term rest = tail(is_best.select(head(matrix, 1), matrix), 1);
+    const Term divisor = pivot.apply(BinaryKind::kEqual, 0.0).select(pivot.number(1), pivot);
+    matrix = tail(rest, 2) - head(rest, 2) / divisor * tail(top, 2);
+  }
+  n.bind(0, b.cast(b.reshape(determinant, batch), x.dtype()));
+}
+
+}  // namespace
+
+void add_matmul_importers(ImporterTable& table) {
+  table.add("Gemm", import_gemm);
+  table.add("Det", import_det);
+  table.add("MatMul",
+            [](OnnxNode& n, Builder& b) { n.bind(0, matmul(b, n.input(0), n.input(1))); });
+}
+
+}  // namespace pippin::onnx
