@@ -248,11 +248,22 @@ const ImporterTable& importers() {
     add_index_importers(all);
     add_layer_importers(all);
     add_layout_importers(all);
+    add_random_importers(all);
     add_reduce_importers(all);
     add_resize_importers(all);
     return all;
   }();
   return table;
+}
+
+void refuse_unknown(const std::map<std::string, std::string>& unknown, std::string_view noun,
+                    std::string_view help) {
+  std::string list;
+  for (const auto& [type, layer] : unknown) {
+    list += fmt::format("\n  {}, first in {}", quote(type), quote(layer));
+  }
+  require(unknown.empty(), "it uses {} that Pippin does not read:{}\n  help: {}",
+          count_of(std::ssize(unknown), noun), list, help);
 }
 
 void import_operations(const mil::Block& block, Scope& scope, Builder& b, const Context& context) {

@@ -138,8 +138,14 @@ void add_elementwise_importers(ImporterTable& table);
 void add_index_importers(ImporterTable& table);
 void add_layer_importers(ImporterTable& table);
 void add_layout_importers(ImporterTable& table);
+void add_random_importers(ImporterTable& table);
 void add_reduce_importers(ImporterTable& table);
 void add_resize_importers(ImporterTable& table);
+
+// Throws one Error that lists every entry, if there are any: a type, and the first layer that has
+// it.
+void refuse_unknown(const std::map<std::string, std::string>& unknown, std::string_view noun,
+                    std::string_view help);
 
 // Adds the block's operations, defining their results in `scope`.
 void import_operations(const mil::Block& block, Scope& scope, Builder& b, const Context& context);

@@ -5,6 +5,7 @@
 #include "eval/fold.h"
 #include "frontends/coreml/call.h"
 #include "frontends/coreml/interface.h"
+#include "frontends/coreml/network/import.h"
 #include "mil/literal.h"
 #include "mil/opset.h"
 
@@ -33,14 +34,8 @@ void require_readable(const mil::Package& package) {
         oldest_os(mil::kNewestOpset));
     find_unknown_operations(function.body, unknown);
   }
-  std::string list;
-  for (const auto& [type, layer] : unknown) {
-    list += fmt::format("\n  {}, first in {}", quote(type), quote(layer));
-  }
-  require(unknown.empty(),
-          "it uses {} that Pippin does not read:{}\n"
-          "  help: pass the source model, or convert it with only MIL's own operations",
-          count_of(std::ssize(unknown), "operation"), list);
+  refuse_unknown(unknown, "operation",
+                 "pass the source model, or convert it with only MIL's own operations");
 }
 
 // A feature as the program declares it. A scalar is described as [1], and doubles become floats.
@@ -79,12 +74,16 @@ FeatureValues import_program(const mil::Function& source, const FeatureValues& i
   return results;
 }
 
-Function import_function(const mil::Function& source, Interface interface, Model& model) {
+Function import_function(const mil::Package& package, const mil::Function& source,
+                         Interface interface, Model& model) {
   Function function{.name = source.name};
   Builder b(function.graph, eval::fold_small);
   const FeatureValues inputs = add_inputs(b, source, interface);
   Scope scope;
-  add_outputs(b, source, import_program(source, inputs, b, scope, model), interface);
+  const FeatureValues results =
+      package.neural_network ? import_network(*package.neural_network, source, inputs, b, model)
+                             : import_program(source, inputs, b, scope, model);
+  add_outputs(b, source, results, interface);
   for (const mil::NamedType& input : source.inputs) {
     if (input.type.kind != Kind::kState) continue;
     function.initial_state.push_back(Tensor::full(input.type.dtype, input.type.shape, 0));
@@ -107,10 +106,9 @@ void record_images(const mil::Function& function, Model& model) {
 
 Model import_package(const mil::Package& package, Interface interface) {
   require_readable(package);
-  require(!package.neural_network, "Pippin does not read the NeuralNetwork format");
   Model model{.metadata = package.metadata};
   for (const mil::Function& function : package.functions) {
-    const auto import = [&] { return import_function(function, interface, model); };
+    const auto import = [&] { return import_function(package, function, interface, model); };
     model.functions.push_back(
         package.functions.size() == 1
             ? import()
