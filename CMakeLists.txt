@@ -14,6 +14,7 @@ pippin_layer(base HOT LINKS pippin_fmt pippin_xxhash Threads::Threads)
 pippin_layer(ir USES base)
 pippin_layer(eval HOT USES ir)
 pippin_layer(runtime HOT USES eval LINKS pippin_highway pippin_flatbuffers ${CMAKE_DL_LIBS})
+pippin_schema(runtime runtime/file/program)
 
 if(NOT PIPPIN_RUNTIME_ONLY)
   pippin_layer(io USES base LINKS pippin_minizip pippin_stb Iconv::Iconv ZLIB::ZLIB)

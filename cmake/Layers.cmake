@@ -16,3 +16,17 @@ function(pippin_layer name)
   endif()
   set_property(GLOBAL APPEND PROPERTY PIPPIN_LAYERS ${name})
 endfunction()
+
+# pippin_schema(LAYER SCHEMA)
+# Compiles src/SCHEMA.fbs, which the layer's sources then include as "SCHEMA_generated.h".
+function(pippin_schema layer schema)
+  find_program(PIPPIN_FLATC flatc REQUIRED)
+  set(source ${PROJECT_SOURCE_DIR}/src/${schema}.fbs)
+  set(header ${PROJECT_BINARY_DIR}/generated/${schema}_generated.h)
+  cmake_path(GET header PARENT_PATH folder)
+  add_custom_command(OUTPUT ${header} DEPENDS ${source}
+                     COMMAND ${PIPPIN_FLATC} --cpp --scoped-enums -o ${folder} ${source})
+  add_custom_target(pippin_${layer}_schema DEPENDS ${header})
+  add_dependencies(pippin_${layer} pippin_${layer}_schema)
+  target_include_directories(pippin_${layer} SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
+endfunction()

@@ -7,7 +7,7 @@ set -euo pipefail
 apt_packages() {
   case $1 in
     build)
-      echo g++ cmake ninja-build libcli11-dev libflatbuffers-dev libfmt-dev libhwy-dev \
+      echo g++ cmake ninja-build flatbuffers-compiler libcli11-dev libflatbuffers-dev libfmt-dev libhwy-dev \
         libminizip-dev libprotozero-dev libstb-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev ;;
     test) echo ccache mold libbenchmark-dev libgmock-dev libgtest-dev chromium ;;
     python) echo python3-dev python3-venv ;;

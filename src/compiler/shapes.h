@@ -22,6 +22,9 @@ using Sizes = std::vector<Variant::SizeRange>;
 std::vector<Sizes> resolve_shapes(const Function& function,
                                   const std::vector<ShapeRequest>& requests);
 
+// Each without the symbols that the graph does not mention, leaving out repeats.
+std::vector<Sizes> restrict_to(const Graph& graph, const std::vector<Sizes>& sizes);
+
 // Throws if a request is for an input that no function has.
 void require_known_inputs(const Model& model, const std::vector<ShapeRequest>& requests);
 
@@ -30,6 +33,9 @@ void require_bounded(const Function& function, const Sizes& sizes);
 
 // A fixed size becomes its value, and a range a symbol with those bounds.
 Bindings to_bindings(const Sizes& sizes);
+
+// A copy of the graph for those sizes. If it cannot take them, the Error shows them and the node.
+Graph specialize(const Graph& graph, const Sizes& sizes);
 
 // A warning for each declared output shape that the graph contradicts.
 std::vector<std::string> find_stale_output_shapes(const Function& function);

@@ -28,6 +28,9 @@ struct Summary {
 
 Summary summarize(const Program& program, int function = 0);
 
+std::vector<Summary::Cut> find_cuts(const Graph& graph, const Partitions& partitions);
+std::string to_string(const Summary::Cut& cut);  // Every source, then the reason.
+
 // A few lines for a terminal, each ending in a newline.
 std::string to_string(const Summary& summary);
 

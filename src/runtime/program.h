@@ -49,7 +49,7 @@ class Program {
   int function_index(std::string_view name) const;
   const Partitions& partitions(int function = 0) const;
 
-  // What sessions share.
+  // What sessions share. A function that is all on the CPU runs whole, and has no stages.
   const Stages& stages(int function = 0) const;
   const std::shared_ptr<cpu::WeightCache>& weight_cache() const;
 

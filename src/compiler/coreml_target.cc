@@ -1,0 +1,128 @@
+#include <algorithm>
+#include <map>
+
+#include "base/require.h"
+#include "compiler/copy_graph.h"
+#include "compiler/coreml/lower.h"
+#include "compiler/target.h"
+#include "mil/opset.h"
+#include "mil/package.h"
+
+namespace pippin {
+namespace {
+
+// Specializing a graph renumbers and folds its nodes, but each keeps its source. In this copy of a
+// graph, a source's address tells which of the original's nodes it stands for.
+class TracedGraph {
+ public:
+  explicit TracedGraph(const Graph& original)
+      : graph_(copy_graph(original, [](Node node) {
+          return NodeCopy{node.op(), std::make_shared<const Source>(node.source())};
+        })) {
+    for (const Node node : graph_.nodes()) trace(node, node.id());
+  }
+
+  const Graph& graph() const { return graph_; }
+
+  void block_origin(Node node, const std::string& reason, Blockers& blockers) const {
+    const auto [first, last] = origins_.equal_range(node.source_ref().get());
+    for (auto origin = first; origin != last; ++origin) {
+      if (!blockers[origin->second]) blockers[origin->second] = reason;
+    }
+  }
+
+ private:
+  // The nodes of a region join the graph if the sizes decide its condition.
+  void trace(Node node, int origin) {
+    origins_.emplace(node.source_ref().get(), origin);
+    for (const Region& region : node.op().regions()) {
+      for (const Node inner : region->nodes()) trace(inner, origin);
+    }
+  }
+
+  Graph graph_;
+  std::multimap<const Source*, int> origins_;
+};
+
+std::vector<Port> ports_of(const std::vector<mil::SourcePort>& sources,
+                           const std::vector<mil::Feature>& features) {
+  std::vector<Port> ports;
+  for (const mil::SourcePort& source : sources) {
+    const auto feature = std::find_if(features.begin(), features.end(),
+                                      [&](const auto& f) { return f.name == source.feature; });
+    PIPPIN_CHECK(feature != features.end());
+    ports.push_back({feature->name, feature->dtype});
+  }
+  return ports;
+}
+
+// Sizes are written into an ML Program, so each Sizes is its own variant, and a node is offered
+// only if every one of them can take it.
+class CoreMlTarget final : public Target {
+ public:
+  CoreMlTarget(const Function& function, std::vector<Sizes> sizes, const CompileOptions& options)
+      : function_(function), sizes_(std::move(sizes)), options_(options) {
+    for (const Sizes& ranges : sizes_) require_bounded(function, ranges);
+  }
+
+  Backend backend() const override { return Backend::kCoreMl; }
+
+  Offer offer() const override {
+    Offer offer{.backend = backend(), .blockers = Blockers(function_.graph.nodes().size())};
+    const TracedGraph traced(function_.graph);
+    std::vector<Bindings> all_bindings;
+    for (const Sizes& ranges : sizes_) {
+      const Graph graph = specialize(traced.graph(), ranges);
+      const Blockers blockers = coreml::find_blockers(graph, options_);
+      for (const Node node : graph.nodes()) {
+        if (blockers[node.id()]) traced.block_origin(node, *blockers[node.id()], offer.blockers);
+      }
+      all_bindings.push_back(to_bindings(ranges));
+    }
+    offer.edge_blocker = [all_bindings, &options = options_](const TensorType& type) {
+      std::optional<std::string> blocker;
+      for (const Bindings& bindings : all_bindings) {
+        blocker = coreml::edge_blocker({type.dtype, type.shape.substitute(bindings)}, options);
+        if (blocker) break;
+      }
+      return blocker;
+    };
+    return offer;
+  }
+
+  std::vector<Variant> compile(const Graph& partition,
+                               std::vector<std::string>& notes) const override {
+    std::vector<Variant> variants;
+    for (Sizes& ranges : restrict_to(partition, sizes_)) {
+      coreml::Lowering lowering = coreml::lower(specialize(partition, ranges), options_);
+      notes.insert(notes.end(), lowering.notes.begin(), lowering.notes.end());
+      mil::Function& function = lowering.function;
+      Variant& variant = variants.emplace_back(
+          Variant{.sizes = std::move(ranges),
+                  .inputs = ports_of(function.source_inputs, function.input_features),
+                  .outputs = ports_of(function.source_outputs, function.output_features),
+                  .precision = options_.precision});
+
+      mil::Package package{.specification_version = mil::specification_version(options_.opset)};
+      package.functions.push_back(std::move(function));
+      mil::EncodedPackage encoded = mil::encode(package);
+      variant.payload = Bytes(std::move(encoded.specification));
+      variant.blobs = std::move(encoded.blobs);
+    }
+    return variants;
+  }
+
+ private:
+  const Function& function_;
+  std::vector<Sizes> sizes_;
+  const CompileOptions& options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Target> make_coreml_target(const Function& function, std::vector<Sizes> sizes,
+                                           const CompileOptions& options) {
+  return std::make_unique<CoreMlTarget>(function, std::move(sizes), options);
+}
+
+}  // namespace pippin

@@ -1,0 +1,117 @@
+#include "compiler/stored_weights.h"
+
+#include <algorithm>
+#include <map>
+
+#include "compiler/copy_graph.h"
+#include "compiler/pinned.h"
+#include "ir/ops/core.h"
+#include "ir/ops/index.h"
+#include "ir/ops/matmul.h"
+#include "ir/ops/window.h"
+
+namespace pippin {
+namespace {
+
+// Biases and scales are cheap to keep exact.
+constexpr int64_t kSmallestWeight = 1024;
+
+// Other constants may be coordinates or sizes, which fp16 would spoil.
+bool is_weight_operand(Node node, int index) {
+  if (node.as<Gather>()) return index == 0;
+  return node.as<MatMul>() ||
+         (index == 1 && (node.as<Conv>() || node.as<ConvTranspose>() || node.as<Linear>()));
+}
+
+class Weights {
+ public:
+  explicit Weights(const CompileOptions& options) : options_(options) {}
+
+  void note_uses(const Graph& graph) {
+    for (const Node node : graph.nodes()) {
+      const bool in_fp32 =
+          std::any_of(options_.fp32_layers.begin(), options_.fp32_layers.end(),
+                      [&](const std::string& layer) { return covers(layer, node.source().name); });
+      for (int i = 0; i < std::ssize(node.inputs()); ++i) {
+        const Tensor* constant = node.input(i).constant();
+        if (constant && (in_fp32 || is_weight_operand(node, i))) note_use(*constant, in_fp32);
+      }
+      for (const Region& region : node.op().regions()) note_uses(*region);
+    }
+  }
+
+  void note_use(const Tensor& tensor, bool in_fp32) {
+    if (tensor.dtype() != DType::kF32 || tensor.stored_dtype() != DType::kF32) return;
+    if (tensor.size() < kSmallestWeight) return;
+    Weight& weight = weights_[key_of(tensor)];
+    weight.original = tensor;
+    weight.in_fp32 |= in_fp32;
+  }
+
+  void round() {
+    for (auto& [key, weight] : weights_) {
+      if (weight.in_fp32 || !fits(weight.original, DType::kF16)) continue;
+      weight.rounded = weight.original.cast(DType::kF16).widened(DType::kF32);
+    }
+  }
+
+  Tensor replace(const Tensor& tensor) const {
+    const auto found = weights_.find(key_of(tensor));
+    if (found == weights_.end() || !found->second.rounded.defined()) return tensor;
+    return found->second.rounded.reshaped(tensor.shape());
+  }
+
+  Graph replace(const Graph& graph) const {
+    return copy_graph(graph,
+                      [&](Node node) { return NodeCopy{replace(node.op()), node.source_ref()}; });
+  }
+
+ private:
+  struct Weight {
+    Tensor original;
+    Tensor rounded;
+    bool in_fp32 = false;
+  };
+  using Key = std::tuple<const std::byte*, int64_t, DType>;
+
+  static Key key_of(const Tensor& tensor) {
+    return {tensor.stored_bytes(), tensor.size(), tensor.dtype()};
+  }
+
+  Op replace(const Op& op) const {
+    if (const Constant* constant = op.as<Constant>()) return Constant{replace(constant->value)};
+    if (op.regions().empty()) return op;
+    Op copy = op.clone();
+    for (const Field& field : copy.fields()) {
+      if (Region* const* region = std::get_if<Region*>(&field.value)) {
+        **region = std::make_shared<const Graph>(replace(***region));
+      }
+    }
+    return copy;
+  }
+
+  const CompileOptions& options_;
+  std::map<Key, Weight> weights_;
+};
+
+}  // namespace
+
+void store_weights_as_fp16(Model& model, std::vector<Partitions>& partitions,
+                           const CompileOptions& options) {
+  std::vector<Blob*> blobs;
+  for (Partitions& of_function : partitions) {
+    for (Partition& partition : of_function) {
+      for (Variant& variant : partition.variants) {
+        for (Blob& blob : variant.blobs) blobs.push_back(&blob);
+      }
+    }
+  }
+  Weights weights(options);
+  for (const Function& function : model.functions) weights.note_uses(function.graph);
+  for (const Blob* blob : blobs) weights.note_use(blob->source, blob->dtype != DType::kF16);
+  weights.round();
+  for (Function& function : model.functions) function.graph = weights.replace(function.graph);
+  for (Blob* blob : blobs) blob->source = weights.replace(blob->source);
+}
+
+}  // namespace pippin

@@ -1,0 +1,33 @@
+// The compiler's side of a delegate.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "compiler/options.h"
+#include "compiler/partition.h"
+#include "compiler/shapes.h"
+
+namespace pippin {
+
+// It compiles the partitions of one function.
+class Target {
+ public:
+  virtual ~Target() = default;
+
+  virtual Backend backend() const = 0;
+
+  // What it takes of the function's graph.
+  virtual Offer offer() const = 0;
+
+  // The variants of a partition made of nodes that were offered.
+  virtual std::vector<Variant> compile(const Graph& partition,
+                                       std::vector<std::string>& notes) const = 0;
+};
+
+// The function and the options must outlive the result. Throws if an input needs a size.
+std::unique_ptr<Target> make_coreml_target(const Function& function, std::vector<Sizes> sizes,
+                                           const CompileOptions& options);
+
+}  // namespace pippin

@@ -1,0 +1,189 @@
+#include "runtime/delegate_runner.h"
+
+#include <algorithm>
+
+#include "base/require.h"
+
+namespace pippin {
+namespace {
+
+// The message of whatever `body` throws.
+template <class Body>
+std::optional<std::string> failure_of(const Body& body) {
+  try {
+    body();
+    return std::nullopt;
+  } catch (const std::exception& error) {
+    return error.what();
+  } catch (...) {
+    return "an unknown exception";
+  }
+}
+
+const Ints& port_shape(const Ints& shape) {
+  static const Ints kScalar = {1};
+  return shape.empty() ? kScalar : shape;
+}
+
+void reuse_or_allocate(Tensor& tensor, DType dtype, const Ints& shape) {
+  if (tensor.defined() && tensor.is_unique() && tensor.dtype() == dtype &&
+      tensor.shape() == shape) {
+    return;
+  }
+  tensor = Tensor::empty(dtype, shape);
+}
+
+void convert_into(Tensor& destination, const Tensor& source, DType dtype, const Ints& shape) {
+  reuse_or_allocate(destination, dtype, shape);
+  source.read(0, source.size(), dtype, destination.mutable_bytes());
+}
+
+bool serves(const Variant& variant, const Bindings& bindings) {
+  return std::all_of(variant.sizes.begin(), variant.sizes.end(), [&](const auto& range) {
+    const auto found = bindings.find(range.symbol);
+    if (found == bindings.end() || !found->second.is_static()) return false;
+    return range.min <= found->second.value() && found->second.value() <= range.max;
+  });
+}
+
+std::string describe_inputs(const Graph& graph, const Bindings& bindings) {
+  std::vector<std::string> inputs;
+  for (const auto& [name, value] : graph.inputs()) {
+    inputs.push_back(fmt::format("{} {}", quote(name), value.shape().substitute(bindings)));
+  }
+  return join(inputs);
+}
+
+// Core ML may add or drop axes, but the same axes in another order would scramble the elements.
+bool has_layout_of(const Tensor& tensor, const Ints& shape) {
+  return tensor.rank() == shape.size() ? tensor.shape() == shape
+                                       : tensor.size() == element_count(shape);
+}
+
+// A float of any width stands for a float. For an integer, the values must be whole and in range.
+bool can_stand_for(const Tensor& tensor, DType dtype) {
+  return is_float(dtype) ? is_float(tensor.dtype()) : fits(tensor, dtype);
+}
+
+}  // namespace
+
+DelegateRunner::DelegateRunner(const Delegate& delegate, const Graph& graph,
+                               std::span<const Variant> variants)
+    : delegate_(delegate),
+      graph_(graph),
+      variants_(variants),
+      loaded_(variants.size()),
+      converted_inputs_(graph.inputs().size()),
+      port_inputs_(graph.inputs().size()),
+      port_outputs_(graph.outputs().size()) {
+  load(0);
+}
+
+void DelegateRunner::load(size_t variant) {
+  Loaded& loaded = loaded_[variant];
+  if (loaded.executable || loaded.failure) return;
+  const auto failure = failure_of([&] {
+    loaded.executable = delegate_.load(graph_, variants_[variant]);
+    require(loaded.executable != nullptr, "it returned nothing");
+  });
+  if (failure) loaded.failure = fmt::format("{} failed to load it: {}", delegate_.name(), *failure);
+}
+
+std::optional<std::string> DelegateRunner::prepare(const Bindings& bindings) {
+  for (const auto& [name, value] : graph_.inputs()) {
+    if (value.shape().substitute(bindings).element_count() == 0) {
+      return fmt::format("its input {} is empty", quote(name));
+    }
+  }
+  const auto variant = std::find_if(variants_.begin(), variants_.end(),
+                                    [&](const Variant& v) { return serves(v, bindings); });
+  if (variant == variants_.end()) {
+    return fmt::format("it was not compiled for these sizes: {}",
+                       describe_inputs(graph_, bindings));
+  }
+  output_shapes_.clear();
+  for (const auto& [name, value] : graph_.outputs()) {
+    const Shape shape = value.shape().substitute(bindings);
+    if (!shape.is_static()) return fmt::format("the size of {} depends on data", quote(name));
+    if (std::any_of(shape.begin(), shape.end(), [](const Dim& d) { return d.value() <= 0; })) {
+      return fmt::format("its output {} is empty", quote(name));
+    }
+    output_shapes_.push_back(shape.to_ints());
+  }
+  variant_ = variant - variants_.begin();
+  load(variant_);
+  return loaded_[variant_].failure;
+}
+
+std::optional<std::string> DelegateRunner::pass_inputs(std::span<const Tensor> inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor& input = inputs[i];
+    const DType dtype = variants_[variant_].inputs[i].dtype;
+    if (input.dtype() == dtype && input.rank() > 0) {
+      port_inputs_[i] = input;
+      continue;
+    }
+    if (!fits(input, dtype)) {
+      return fmt::format("its input {} holds a value outside the range of {}",
+                         quote(graph_.inputs()[i].name), dtype);
+    }
+    convert_into(converted_inputs_[i], input, dtype, port_shape(input.shape()));
+    port_inputs_[i] = converted_inputs_[i];
+  }
+  return std::nullopt;
+}
+
+// A result that needs no conversion is written straight into the caller's tensor.
+void DelegateRunner::offer_outputs(Tensors& outputs) {
+  outputs.resize(port_outputs_.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!port_outputs_[i].defined()) port_outputs_[i] = std::move(outputs[i]);
+    reuse_or_allocate(port_outputs_[i], variants_[variant_].outputs[i].dtype,
+                      port_shape(output_shapes_[i]));
+  }
+}
+
+std::optional<std::string> DelegateRunner::take_outputs(Tensors& outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Tensor& result = port_outputs_[i];
+    const auto& [name, value] = graph_.outputs()[i];
+    const DType port_dtype = variants_[variant_].outputs[i].dtype;
+    const Ints& shape = output_shapes_[i];
+    if (!result.defined() || !has_layout_of(result, port_shape(shape)) ||
+        !can_stand_for(result, port_dtype)) {
+      return fmt::format("{} returned {} for {}, which is {}{}", delegate_.name(),
+                         result.defined() ? to_string(result) : "nothing", quote(name), port_dtype,
+                         port_shape(shape));
+    }
+    if (result.dtype() == value.dtype() && result.shape() == shape) {
+      outputs[i] = std::move(result);
+    } else {
+      convert_into(outputs[i], result, value.dtype(), shape);
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> DelegateRunner::run(std::span<const Tensor> inputs, Tensors& outputs,
+                                               const Bindings& bindings) {
+  if (sizes_ != bindings) {
+    sizes_.reset();
+    refusal_ = prepare(bindings);
+    sizes_ = bindings;
+  }
+  if (refusal_) return refusal_;
+
+  std::optional<std::string> refusal;
+  const auto failure = failure_of([&] {
+    refusal = pass_inputs(inputs);
+    if (refusal) return;
+    offer_outputs(outputs);
+    loaded_[variant_].executable->run(port_inputs_, port_outputs_, bindings);
+    refusal = take_outputs(outputs);
+  });
+  std::fill(port_inputs_.begin(), port_inputs_.end(), Tensor());
+  if (failure) return fmt::format("{} failed: {}", delegate_.name(), *failure);
+  return refusal;
+}
+
+}  // namespace pippin
