@@ -1,7 +1,10 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from support.cli import CACHE, ROOT
 
 
 @pytest.fixture(scope="session")
@@ -11,3 +14,20 @@ def real_models():
     if not folder:
         pytest.skip("PIPPIN_TEST_MODELS does not name a folder of real models")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def zoo():
+    """A function from a zoo model's name to its files' stem, which exports them if they are missing.
+
+    `zoo("resnet18").with_suffix(".onnx")`; the others end in .pt2, .in.npz and .out.npz.
+    """
+
+    def stem(name):
+        path = CACHE / "zoo" / name
+        if not path.with_suffix(".out.npz").exists():
+            command = [sys.executable, ROOT / "tools" / "make_zoo.py", path.parent, name]
+            subprocess.run(command, check=True)
+        return path
+
+    return stem

@@ -63,8 +63,10 @@ std::vector<Operand> parse_operands(std::string_view terms, const Values& values
   for (const Value value : values) {
     const std::string_view term = terms.substr(0, terms.find(','));
     terms.remove_prefix(std::min(terms.size(), term.size() + 1));
-    const Labels labels = parse_term(term, std::max<int64_t>(value.rank() - std::ssize(term) + 3, 0));
-    require(std::ssize(labels) == value.rank(), "term {} does not fit {}", quote(term), value.type());
+    const Labels labels =
+        parse_term(term, std::max<int64_t>(value.rank() - std::ssize(term) + 3, 0));
+    require(std::ssize(labels) == value.rank(), "term {} does not fit {}", quote(term),
+            value.type());
     operands.push_back({value, labels});
   }
   return operands;
@@ -153,7 +155,8 @@ Value build(Builder& b, std::string equation, const Values& values) {
   auto later = all.begin() + operands[0].value.rank();
   for (size_t i = 1; i < operands.size(); ++i) {
     later += operands[i].value.rank();
-    total = contract(b, total, take_diagonals(b, operands[i]), joined({result, Labels(later, all.end())}));
+    total = contract(b, total, take_diagonals(b, operands[i]),
+                     joined({result, Labels(later, all.end())}));
   }
   return arranged(b, keep_only(b, total, result), result);
 }

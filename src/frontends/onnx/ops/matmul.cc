@@ -69,7 +69,8 @@ void import_det(OnnxNode& n, Builder& b) {
 void add_matmul_importers(ImporterTable& table) {
   table.add("Gemm", import_gemm);
   table.add("Det", import_det);
-  table.add("Einsum", [](OnnxNode& n, Builder& b) { n.bind(0, einsum(b, n.text("equation"), n.inputs())); });
+  table.add("Einsum",
+            [](OnnxNode& n, Builder& b) { n.bind(0, einsum(b, n.text("equation"), n.inputs())); });
   table.add("MatMul",
             [](OnnxNode& n, Builder& b) { n.bind(0, matmul(b, n.input(0), n.input(1))); });
 }
