@@ -16,7 +16,8 @@ std::optional<Values> fold(const Op& op, const Values& inputs, Builder& builder)
 std::optional<Values> fold_small(const Op& op, const Values& inputs, Builder& builder);
 
 // A copy of the graph with `bindings` substituted, shapes inferred again and constants folded.
-// Throws, naming the node, if the graph cannot take those sizes. Regions keep their symbols.
+// Throws, naming the node, if the graph cannot take those sizes.
+// A region that cannot take them fails only if it runs.
 Graph specialize(const Graph& graph, Bindings bindings, Folder folder = fold);
 
 }  // namespace pippin::eval

@@ -1,0 +1,124 @@
+#include "eval/fold.h"
+
+#include <algorithm>
+
+#include "base/require.h"
+#include "eval/evaluate.h"
+#include "eval/fold_dims.h"
+#include "ir/ops/control.h"
+#include "ir/ops/core.h"
+#include "ir/ops/elementwise.h"
+#include "ir/ops/layout.h"
+#include "ir/rewrite.h"
+
+namespace pippin::eval {
+namespace {
+
+// Up to this many elements, a tensor is cheap to compute and to store whatever it is made from.
+constexpr int64_t kSmall = 1 << 16;
+
+bool is_empty(const TensorType& type) {
+  return type.shape.is_static() && type.shape.element_count() == 0;
+}
+
+bool is_lossless(DType from, DType to) {
+  return is_float(from) && is_float(to) && size_of(from) < size_of(to);
+}
+
+Values take_branch(const If& op, const Values& inputs, Builder& b) {
+  const auto then_end = inputs.begin() + 1 + std::ssize(op.then_region->inputs());
+  Bindings bindings;
+  return inputs[0].constant()->at(0) != 0
+             ? inline_graph(b, *op.then_region, {inputs.begin() + 1, then_end}, bindings)
+             : inline_graph(b, *op.else_region, {then_end, inputs.end()}, bindings);
+}
+
+std::optional<Tensors> evaluate_constants(const Op& op, const Values& inputs, const Types& results,
+                                          bool small_only) {
+  const bool binds = op.info().binds_dims;
+  if (op.as<Dequantize>() || op.as<BindDims>() || op.as<If>() || op.as<Loop>() ||
+      (!binds && !op.symbols().empty())) {
+    return std::nullopt;
+  }
+  Tensors operands;
+  int64_t read = 0;
+  for (const Value input : inputs) {
+    operands.push_back(*input.constant());
+    read += operands.back().size();
+  }
+  // These two touch no element.
+  if (op.as<Reshape>()) return Tensors{operands[0].reshaped(results[0].shape.to_ints())};
+  if (const Cast* cast = op.as<Cast>(); cast && is_lossless(operands[0].dtype(), cast->to)) {
+    return Tensors{operands[0].widened(cast->to)};
+  }
+  int64_t written = 0;
+  for (const TensorType& type : results) {
+    if (type.shape.is_static()) written += element_count(type.shape.to_ints());
+  }
+  const bool worthwhile =
+      small_only ? std::max(read, written) <= kSmall : written <= std::max(kSmall, 2 * read);
+  return worthwhile ? std::optional(evaluate(op, operands)) : std::nullopt;
+}
+
+std::optional<Values> fold_op(const Op& op, const Values& inputs, Builder& b, bool small_only) {
+  if (op.as<Input>() || op.as<Constant>()) return std::nullopt;
+  Types input_types;
+  bool all_constant = true;
+  bool all_known = true;
+  for (const Value input : inputs) {
+    input_types.push_back(input.type());
+    all_constant &= input.constant() != nullptr;
+    all_known &= input.constant() || input.producer().as<DimTensor>();
+  }
+  const Types results = op.infer(input_types);
+  if (const If* branch = op.as<If>(); branch && inputs[0].constant()) {
+    return take_branch(*branch, inputs, b);
+  }
+
+  std::optional<Tensors> tensors;
+  if (!results.empty() && std::all_of(results.begin(), results.end(), is_empty)) {
+    tensors.emplace();
+    for (const TensorType& type : results) {
+      tensors->push_back(Tensor::empty(type.dtype, type.shape.to_ints()));
+    }
+  } else if (all_known) {
+    try {
+      if (all_constant) {
+        tensors = evaluate_constants(op, inputs, results, small_only);
+      } else if (results.size() == 1) {
+        if (const auto value = fold_dims(op, inputs, results[0], b)) return Values{*value};
+      }
+    } catch (const Error&) {
+      return std::nullopt;  // The node stays, and raises this error if it is ever run.
+    }
+  }
+  if (!tensors) return std::nullopt;
+  Values constants;
+  for (const Tensor& tensor : *tensors) constants.push_back(b.constant(tensor));
+  return constants;
+}
+
+}  // namespace
+
+std::optional<Values> fold(const Op& op, const Values& inputs, Builder& builder) {
+  return fold_op(op, inputs, builder, false);
+}
+
+std::optional<Values> fold_small(const Op& op, const Values& inputs, Builder& builder) {
+  return fold_op(op, inputs, builder, true);
+}
+
+Graph specialize(const Graph& graph, Bindings bindings, Folder folder) {
+  Graph copy;
+  Builder b(copy, folder);
+  Values arguments;
+  for (const auto& [name, input] : graph.inputs()) {
+    arguments.push_back(b.input(name, {input.dtype(), input.shape().substitute(bindings)}));
+  }
+  const Values results = inline_graph(b, graph, arguments, bindings);
+  for (size_t i = 0; i < results.size(); ++i) b.output(graph.outputs()[i].name, results[i]);
+  copy.remove_dead_nodes();
+  return copy;
+}
+
+}  // namespace pippin::eval
