@@ -133,7 +133,8 @@ Replacement recognize_clamp(Value y, Builder& b) {
   const Bounded inner = as_bounded(if_unshared(bounds.x));
   const bool merges =
       inner.x && inner.low <= inner.high && inner.low <= bounds.high && bounds.low <= inner.high;
-  if (merges) bounds = {inner.x, std::max(bounds.low, inner.low), std::min(bounds.high, inner.high)};
+  if (merges)
+    bounds = {inner.x, std::max(bounds.low, inner.low), std::min(bounds.high, inner.high)};
 
   if (bounds.low == 0 && bounds.high == INFINITY) {
     return merges || !operand_of(UnaryKind::kRelu, y) ? b.add(Unary{UnaryKind::kRelu}, bounds.x)

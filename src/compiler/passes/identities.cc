@@ -15,8 +15,15 @@ namespace {
 std::optional<double> neutral_operand(BinaryKind kind, DType dtype) {
   using enum BinaryKind;
   switch (kind) {
-    case kAdd: case kSub: case kOr: case kXor: case kShiftLeft: case kShiftRight: return 0;
-    case kMul: case kDiv: case kPow: return 1;
+    case kAdd:
+    case kSub:
+    case kOr:
+    case kXor:
+    case kShiftLeft:
+    case kShiftRight: return 0;
+    case kMul:
+    case kDiv:
+    case kPow: return 1;
     case kAnd: return dtype == DType::kBool ? std::optional(1.0) : std::nullopt;
     case kMin: return INFINITY;
     case kMax: return -INFINITY;
@@ -164,7 +171,8 @@ Values simplify_any(Node node, Builder& b) {
 
 bool remove_identities(Graph& graph) {
   return rewrite_nodes(
-      graph, simplify_any<Unary, Binary, Select, Cast, Broadcast, Concat, Slice, Pad, Resize, Reduce>);
+      graph,
+      simplify_any<Unary, Binary, Select, Cast, Broadcast, Concat, Slice, Pad, Resize, Reduce>);
 }
 
 }  // namespace pippin::passes

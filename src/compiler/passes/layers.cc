@@ -50,9 +50,9 @@ Replacement simplify_linear(const Linear& op, Node node, Builder& b) {
 
 // How a layer's channels lie in its result and in its weight.
 struct Channels {
-  Shape in_result;     // The channel axes, then a 1 for each later axis.
-  Ints weight_view;    // A shape for the weight...
-  Ints in_weight;      // ...and the shape in which the channels broadcast over that.
+  Shape in_result;   // The channel axes, then a 1 for each later axis.
+  Ints weight_view;  // A shape for the weight...
+  Ints in_weight;    // ...and the shape in which the channels broadcast over that.
 };
 
 std::optional<Channels> channels_of(Node layer) {
@@ -77,7 +77,8 @@ std::optional<Channels> channels_of(Node layer) {
     return Channels{in_result, weight, in_weight};
   }
   const int64_t taps = element_count({weight.begin() + 2, weight.end()});
-  return Channels{in_result, {up->groups, weight[0] / up->groups, weight[1], taps},
+  return Channels{in_result,
+                  {up->groups, weight[0] / up->groups, weight[1], taps},
                   {up->groups, 1, weight[1], 1}};
 }
 
@@ -102,7 +103,8 @@ struct ScaledWeight {
 
 ScaledWeight as_scaled_weight(Value value, const Channels& channels) {
   const Value viewed = input_of<Reshape>(if_unshared(value));
-  const auto [weight, factors] = operands_of(BinaryKind::kMul, if_unshared(viewed ? viewed : value));
+  const auto [weight, factors] =
+      operands_of(BinaryKind::kMul, if_unshared(viewed ? viewed : value));
   if (weight && weight.constant() && weight.shape() == Shape(channels.weight_view) &&
       factors.constant() && factors.shape() == Shape(channels.in_weight)) {
     return {weight, *factors.constant()};

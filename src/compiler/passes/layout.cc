@@ -35,13 +35,15 @@ Value sinkable_input(Node node) {
 
 // The shape in which a constant that varies along at most one axis of `to` does the same to `from`,
 // of which `to` is a reshape.
-std::optional<Ints> shape_before_reshape(const Tensor& constant, const Shape& from, const Shape& to) {
+std::optional<Ints> shape_before_reshape(const Tensor& constant, const Shape& from,
+                                         const Shape& to) {
   if (!broadcasts_to(constant.shape(), to)) return std::nullopt;
   if (constant.size() == 1) return Ints();
   const Ints& shape = constant.shape();
   const auto varying = std::find(shape.begin(), shape.end(), constant.size());
   if (varying == shape.end() || constant.size() == 0) return std::nullopt;
-  const Dim inner = to.from(to.rank() - static_cast<int>(shape.end() - varying) + 1).element_count();
+  const Dim inner =
+      to.from(to.rank() - static_cast<int>(shape.end() - varying) + 1).element_count();
   for (int axis = 0; axis < from.rank(); ++axis) {
     if (from[axis] == constant.size() && from.from(axis + 1).element_count() == inner) {
       return Shape(from.rank() - axis, 1).with(0, constant.size()).to_ints();
@@ -62,7 +64,8 @@ std::optional<Ints> shape_before_transpose(const Tensor& constant, const Ints& p
 // Rebuilds an element-wise node on what its inputs were before the layout op that makes `moved`.
 // Each must come from the same op, or be a constant for which `constant_shape` has a shape.
 template <class ConstantShape>
-Replacement sink_past_elementwise(Node node, Value moved, Builder& b, ConstantShape constant_shape) {
+Replacement sink_past_elementwise(Node node, Value moved, Builder& b,
+                                  ConstantShape constant_shape) {
   const Node layout = moved.producer();
   for (const Value input : node.inputs()) {
     if (!broadcasts_to(input.shape(), moved.shape())) return kKeep;
@@ -88,7 +91,8 @@ Replacement sink_past_elementwise(Node node, Value moved, Builder& b, ConstantSh
 Replacement unflatten_linear(Value y, const Shape& shape, Builder& b) {
   const Value x = input_of<Reshape>(input_of<Linear>(if_unshared(y)));
   if (!x || x.rank() == 0 || x.rank() > kMaxUsefulRank ||
-      x.dim(-1) != input_of<Linear>(y).dim(-1) || x.shape().with(x.rank() - 1, y.dim(-1)) != shape) {
+      x.dim(-1) != input_of<Linear>(y).dim(-1) ||
+      x.shape().with(x.rank() - 1, y.dim(-1)) != shape) {
     return kKeep;
   }
   name_after(b, y);

@@ -93,7 +93,8 @@ Replacement recognize_layer_norm(Value y, Builder& b) {
     if (const Value norm = normalized(centred, UnaryKind::kRsqrt, factor, b)) return norm;
     // The scale may be applied to the divisor first.
     for (const auto& [inverse, scale] : both_orders(operands_of(BinaryKind::kMul, factor))) {
-      if (!scale || centred.type() != y.type() || !broadcasts_to(scale.shape(), y.shape())) continue;
+      if (!scale || centred.type() != y.type() || !broadcasts_to(scale.shape(), y.shape()))
+        continue;
       if (const Value norm = normalized(centred, UnaryKind::kRsqrt, inverse, b)) {
         return b.add(Binary{BinaryKind::kMul}, norm, scale);
       }

@@ -44,7 +44,8 @@ bool merge_duplicates(Graph& graph) {
   const bool merged = rewrite_nodes(graph, [&](Node node, Builder&) {
     if (node.as<Input>() || node.op().info().binds_dims) return Values();
     const Node first = seen.try_emplace(hash_node(node), node).first->second;
-    const bool repeats = first != node && first.inputs() == node.inputs() && first.op() == node.op();
+    const bool repeats =
+        first != node && first.inputs() == node.inputs() && first.op() == node.op();
     return repeats ? first.results() : Values();
   });
   return had_dead_nodes || merged;
