@@ -1,0 +1,208 @@
+// The one microkernel under matrix products, convolutions, Winograd and attention.
+#include "runtime/cpu/kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/cpu/kernels/gemm.cc"
+#include <hwy/foreach_target.h>
+
+#include "runtime/cpu/kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace pippin::cpu::HWY_NAMESPACE {
+namespace {
+
+// The rows of a tile that is 1, 2, ... vectors wide. Its sums, one row of the panel and the
+// left operand's elements must all fit in registers.
+#if HWY_TARGET == HWY_AVX3
+constexpr int kPanelVectors = 4;
+constexpr std::array kTileRows = {8, 8, 8, 6};
+#elif HWY_ARCH_ARM_A64
+constexpr int kPanelVectors = 4;
+constexpr std::array kTileRows = {8, 8, 6, 5};
+#else
+constexpr int kPanelVectors = 2;
+constexpr std::array kTileRows = {8, 6, 4};
+#endif
+
+// The inner loop takes this many steps at a time, and prefetches once.
+constexpr int kUnroll = 4;
+
+// Walks through the next panel at a pace that spreads the memory traffic over this one's tiles.
+struct Prefetch {
+  uintptr_t address;
+  uintptr_t step;
+};
+
+// For a tile whose last vector is not whole.
+HWY_NOINLINE void finish_ragged(const PanelProduct& p, const float* sums, int64_t width,
+                                int64_t first_row, int64_t rows) {
+  for (int64_t r = 0; r < rows; ++r) {
+    const Finish finish = p.finish.at(first_row + r, 0);
+    float* out = p.out.data + (first_row + r) * p.out.stride;
+    for_vectors(p.out.columns, [&](int64_t i, auto lanes) PIPPIN_LAMBDA {
+      Vec v = load(sums + r * width + i);
+      if (finish.addend.data) v = v + load(finish.addend.data + i, lanes);
+      store(clamp(v, finish.low, finish.high), out + i, lanes);
+    });
+  }
+}
+
+template <int kRows, int kVectors>
+struct Tile {
+  Vec sums[kRows][kVectors];
+
+  // Calls body(sum, row, column) for each vector.
+  template <class Body>
+  HWY_INLINE void each(const Body& body) {
+    PIPPIN_UNROLL for (int r = 0; r < kRows; ++r) {
+      PIPPIN_UNROLL for (int v = 0; v < kVectors; ++v) body(sums[r][v], r, v * kLanes);
+    }
+  }
+
+  HWY_INLINE void accumulate(const float* const (&rows)[kRows], int64_t k, const float* panel) {
+    Vec right[kVectors];
+    PIPPIN_UNROLL for (int v = 0; v < kVectors; ++v) right[v] = load(panel + v * kLanes);
+    each([&](Vec& sum, int r, int column)
+             PIPPIN_LAMBDA { sum = hn::MulAdd(splat(rows[r][k]), right[column / kLanes], sum); });
+  }
+
+  HWY_INLINE void write(float* out, int64_t stride) {
+    each([&](Vec& sum, int r, int column) PIPPIN_LAMBDA { store(sum, out + r * stride + column); });
+  }
+
+  HWY_INLINE void finish(const PanelProduct& p, int64_t row) {
+    constexpr int kWidth = kVectors * kLanes;
+    if (HWY_UNLIKELY(p.out.columns != kWidth)) {
+      float spilled[kRows * kWidth];
+      write(spilled, kWidth);
+      return finish_ragged(p, spilled, kWidth, row, kRows);
+    }
+    if (const Rows addend = p.finish.addend; addend.data) {
+      each([&](Vec& sum, int r, int column) PIPPIN_LAMBDA {
+        sum = sum + load(addend.data + (row + r) * addend.stride + column);
+      });
+    }
+    if (const float low = p.finish.low; low != -kInfinity) {
+      each([&](Vec& sum, int, int) PIPPIN_LAMBDA { sum = at_least(sum, splat(low)); });
+    }
+    if (const float high = p.finish.high; high != kInfinity) {
+      each([&](Vec& sum, int, int) PIPPIN_LAMBDA { sum = at_most(sum, splat(high)); });
+    }
+    write(p.out.data + row * p.out.stride, p.out.stride);
+  }
+};
+
+// Rows [row, end), whose number is a multiple of kRows.
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiply_tiles(const PanelProduct& p, const float* bias, int64_t row, int64_t end,
+                                 Prefetch& prefetch) {
+  constexpr int kWidth = kVectors * kLanes;
+  // A small tile has too few sums to hide the latency of a multiply-add, so it keeps several sets.
+  constexpr int kSets = kRows * kVectors <= 2 ? 4 : kRows * kVectors <= 4 ? 2 : 1;
+  auto [ahead, step] = prefetch;
+  for (; row < end; row += kRows) {
+    const float* rows[kRows];
+    PIPPIN_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = p.rows[row + r];
+    Tile<kRows, kVectors> tiles[kSets];
+    PIPPIN_UNROLL for (int set = 0; set < kSets; ++set) {
+      tiles[set].each([&](Vec& sum, int, int column)
+                          PIPPIN_LAMBDA { sum = set == 0 ? load(bias + column) : zero(); });
+    }
+
+    const float* panel = p.panel;
+    for (const Segment& segment : p.segments) {
+      int64_t k = segment.offset;
+      const int64_t last = k + segment.length;
+      for (; k + kUnroll <= last; k += kUnroll, panel += kUnroll * kWidth, ahead += step) {
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+        PIPPIN_UNROLL for (int u = 0; u < kUnroll; ++u) {
+          tiles[u % kSets].accumulate(rows, k + u, panel + u * kWidth);
+        }
+      }
+      for (; k < last; ++k, panel += kWidth) tiles[0].accumulate(rows, k, panel);
+    }
+
+    PIPPIN_UNROLL for (int set = 1; set < kSets; ++set) {
+      tiles[0].each([&](Vec& sum, int r, int column)
+                        PIPPIN_LAMBDA { sum = sum + tiles[set].sums[r][column / kLanes]; });
+    }
+    tiles[0].finish(p, row);
+  }
+  prefetch.address = ahead;
+}
+
+template <int kVectors, int kRows = kTileRows[kVectors - 1]>
+HWY_INLINE void multiply_rows(int height, const PanelProduct& p, const float* bias, int64_t row,
+                              int64_t end, Prefetch& prefetch) {
+  if (height == kRows) return multiply_tiles<kRows, kVectors>(p, bias, row, end, prefetch);
+  if constexpr (kRows > 1) multiply_rows<kVectors, kRows - 1>(height, p, bias, row, end, prefetch);
+}
+
+template <int kVectors>
+void multiply_panel(const PanelProduct& p) {
+  if constexpr (kVectors > 1) {
+    if (p.out.columns <= (kVectors - 1) * kLanes) return multiply_panel<kVectors - 1>(p);
+  }
+  float bias[kVectors * kLanes] = {};
+  if (p.finish.bias) {
+    for_vectors(p.out.columns, [&](int64_t i, auto lanes) PIPPIN_LAMBDA {
+      store(load(p.finish.bias + i, lanes), bias + i);
+    });
+  }
+
+  // Tiles of nearly equal height all run at full speed, where a short last one would not.
+  constexpr int kMaxRows = kTileRows[kVectors - 1];
+  const int rows = static_cast<int>(p.out.rows);
+  const int tiles = (rows + kMaxRows - 1) / kMaxRows;
+  const int height = rows / tiles;
+  const int split = rows % tiles * (height + 1);
+  constexpr int kBytesPerStep = kUnroll * sizeof bias;
+  Prefetch prefetch{reinterpret_cast<uintptr_t>(p.next),
+                    static_cast<uintptr_t>((kBytesPerStep + tiles - 1) / tiles)};
+  if (split > 0) multiply_rows<kVectors>(height + 1, p, bias, 0, split, prefetch);
+  multiply_rows<kVectors>(height, p, bias, split, rows, prefetch);
+}
+
+// With one column, the lanes run along the depth.
+template <int kRows>
+HWY_INLINE void multiply_column_tile(const PanelProduct& p, int64_t row) {
+  Vec sums[kRows];
+  PIPPIN_UNROLL for (int r = 0; r < kRows; ++r) sums[r] = zero();
+  const float* column = p.panel;
+  for (const Segment& segment : p.segments) {
+    for_vectors(segment.length, [&](int64_t k, auto lanes) PIPPIN_LAMBDA {
+      const Vec right = load(column + k, lanes);
+      PIPPIN_UNROLL for (int r = 0; r < kRows; ++r) {
+        sums[r] = hn::MulAdd(load(p.rows[row + r] + segment.offset + k, lanes), right, sums[r]);
+      }
+    });
+    column += segment.length;
+  }
+  const Finish& finish = p.finish;
+  PIPPIN_UNROLL for (int r = 0; r < kRows; ++r) {
+    float sum = lane_sum(sums[r]);
+    if (finish.bias) sum += *finish.bias;
+    if (finish.addend.data) sum += finish.addend.data[(row + r) * finish.addend.stride];
+    p.out.data[(row + r) * p.out.stride] = first_lane(clamp(splat(sum), finish.low, finish.high));
+  }
+}
+
+void multiply_column(const PanelProduct& p) {
+  constexpr int kRows = 6;
+  int64_t row = 0;
+  for (; row + kRows <= p.out.rows; row += kRows) multiply_column_tile<kRows>(p, row);
+  for (; row < p.out.rows; ++row) multiply_column_tile<1>(p, row);
+}
+
+}  // namespace
+
+void add_gemm_kernels(Kernels& kernels) {
+  kernels.panel_vectors = kPanelVectors;
+  kernels.max_panel_vectors = kTileRows.size();
+  kernels.tile_rows = kTileRows[kPanelVectors - 1];
+  kernels.multiply_panel = multiply_panel<kTileRows.size()>;
+  kernels.multiply_column = multiply_column;
+}
+
+}  // namespace pippin::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,46 @@
+#include "runtime/cpu/kernels/kernels.h"
+
+#include <vector>
+
+#include "runtime/cpu/kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/cpu/kernels/kernels.cc"
+#include <hwy/foreach_target.h>
+
+#include "runtime/cpu/kernels/simd-inl.h"
+
+namespace pippin::cpu::HWY_NAMESPACE {
+
+Kernels make_kernels() {
+  Kernels kernels{.name = hwy::TargetName(HWY_TARGET), .lanes = kLanes};
+  add_gemm_kernels(kernels);
+  add_window_kernels(kernels);
+  add_winograd_kernels(kernels);
+  add_elementwise_kernels(kernels);
+  add_row_kernels(kernels);
+  return kernels;
+}
+
+}  // namespace pippin::cpu::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace pippin::cpu {
+
+std::span<const Kernels> supported_kernels() {
+  static const std::vector<Kernels> tables = [] {
+    std::vector<Kernels> found;
+#if HWY_TARGETS & HWY_AVX3 & ~HWY_STATIC_TARGET
+    if (hwy::SupportedTargets() & HWY_AVX3) found.push_back(N_AVX3::make_kernels());
+#endif
+#if HWY_TARGETS & HWY_AVX2 & ~HWY_STATIC_TARGET
+    if (hwy::SupportedTargets() & HWY_AVX2) found.push_back(N_AVX2::make_kernels());
+#endif
+    found.push_back(HWY_STATIC_DISPATCH(make_kernels)());
+    return found;
+  }();
+  return tables;
+}
+
+}  // namespace pippin::cpu
+#endif

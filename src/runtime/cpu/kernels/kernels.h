@@ -1,0 +1,153 @@
+// The SIMD kernels, as a table of functions for one instruction set. They work on f32, on one
+// thread, and know nothing of graphs. Strides are in floats. No pointer need be aligned, and no
+// kernel touches memory outside its operands.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <string_view>
+
+#include "ir/ops/elementwise.h"
+
+namespace pippin::cpu {
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// Rows of adjacent floats. If `repeats`, each row is its first element over and over.
+struct Rows {
+  const float* data = nullptr;
+  int64_t stride = 0;
+  bool repeats = false;
+};
+
+struct Block {
+  float* data = nullptr;
+  int64_t stride = 0;
+  int64_t rows = 0;
+  int64_t columns = 0;
+
+  Rows as_rows() const { return {data, stride}; }
+};
+
+// What happens to a sum while it is still in a register: clamp(sum + bias + addend).
+struct Finish {
+  const float* bias = nullptr;  // One per column.
+  Rows addend;                  // May be the output itself.
+  float low = -kInfinity;
+  float high = kInfinity;
+
+  bool clamps() const { return low != -kInfinity || high != kInfinity; }
+
+  // The same, for the part of the output that begins here.
+  Finish at(int64_t row, int64_t column) const {
+    Finish moved = *this;
+    if (bias) moved.bias += column;
+    if (addend.data) moved.addend.data += row * addend.stride + column;
+    return moved;
+  }
+};
+
+// A part of a row of the left operand. A matrix's row is one segment; a convolution's is one for
+// each run of adjacent input elements under the window.
+struct Segment {
+  int64_t offset = 0;
+  int64_t length = 0;
+};
+
+// Some rows times one packed panel of the right operand.
+struct PanelProduct {
+  const float* const* rows = nullptr;
+  std::span<const Segment> segments;
+  const float* panel = nullptr;  // [depth][out.columns, padded to whole vectors]
+  const float* next = nullptr;   // The panel that will be needed next, to be prefetched.
+  Block out;
+  Finish finish;
+};
+
+// One line of output pixels of a sliding window over a channels-last image.
+struct WindowLine {
+  std::span<const float* const> lines;  // The input lines under the window, padding left out.
+  int64_t width = 0;                    // Of an input line, in pixels.
+  int64_t pixel_stride = 0;
+  int64_t taps = 1;  // The window's size along a line, and how it moves there.
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t pad = 0;
+  Block out;  // A row per pixel, a column per channel.
+};
+
+// Winograd's F(tile x tile, 3 x 3), whose transformed domain has (tile + 2)^2 planes.
+struct WinogradKernels {
+  int tile = 0;
+  // From the 9 rows of `taps` to a row of `planes` for each plane.
+  void (*transform_weights)(Rows taps, Block planes) = nullptr;
+  // From a square of pixels, in reading order, with a column per channel.
+  void (*transform_input)(const float* const* pixels, Block planes) = nullptr;
+  // To `lines` lines, the first of which is `out`. Lines are `pitch` rows apart.
+  void (*transform_output)(Rows planes, Block out, int64_t lines, int64_t pitch,
+                           const Finish& finish) = nullptr;
+};
+
+// A row of attention scores, and the running softmax that it is a part of.
+struct SoftmaxState {
+  float max = -kInfinity;
+  float sum = 0;
+};
+
+using UnaryKernel = void (*)(Rows x, Block out, float alpha, float beta);
+using BinaryKernel = void (*)(Rows a, Rows b, Block out);
+
+struct ReduceKernels {
+  float (*row)(const float* x, int64_t count) = nullptr;
+  // Reduces each column of `count` rows, times `scale`, to `out`.
+  void (*columns)(Rows x, int64_t count, int64_t columns, float scale, float* out) = nullptr;
+};
+
+struct Kernels {
+  std::string_view name;
+  int lanes = 1;
+
+  // A panel is `panel_vectors` wide. The last may have any width up to `max_panel_vectors`.
+  int panel_vectors = 0;
+  int max_panel_vectors = 0;
+  int tile_rows = 0;  // The rows that are multiplied with a full panel at once.
+  void (*multiply_panel)(const PanelProduct&) = nullptr;
+  void (*multiply_column)(const PanelProduct&) = nullptr;  // The panel is one unpadded column.
+
+  // Weights are [line][tap][channel]. The addend is not supported.
+  void (*depthwise)(const WindowLine&, const float* weights, const Finish&) = nullptr;
+  void (*max_pool)(const WindowLine&) = nullptr;
+  void (*sum_pool)(const WindowLine&, const float* pixel_scales, float scale) = nullptr;
+  std::array<WinogradKernels, 2> winograd;
+
+  // These give null for a kind that has no kernel. An operand may be the output itself.
+  UnaryKernel (*unary)(UnaryKind) = nullptr;
+  BinaryKernel (*binary)(BinaryKind) = nullptr;
+  UnaryKernel square = nullptr;
+  UnaryKernel round_to_f16 = nullptr;
+  UnaryKernel round_to_bf16 = nullptr;
+
+  ReduceKernels sum, min, max;
+  void (*softmax)(Rows x, Block out) = nullptr;
+  void (*log_softmax)(Rows x, Block out) = nullptr;
+  void (*layer_norm)(Rows x, Rows scale, Rows bias, float epsilon, Block out) = nullptr;
+
+  // Replaces each score with exp(scale * score + mask - the new running maximum). `decays` gets,
+  // for each row, the factor by which everything summed so far must shrink.
+  void (*softmax_step)(Block scores, float scale, Rows mask, SoftmaxState* states,
+                       float* decays) = nullptr;
+
+  // out[row] = the sum of weights[i] * x[indices[i]], over `taps` consecutive i for each row.
+  void (*blend_rows)(Rows x, const int64_t* indices, const float* weights, int64_t taps,
+                     Block out) = nullptr;
+
+  // out[row][column] = x[column][row]. It keeps the bits, so it suits any four-byte type.
+  void (*transpose)(Rows x, Block out) = nullptr;
+};
+
+// The tables that this processor can run, fastest first.
+std::span<const Kernels> supported_kernels();
+
+}  // namespace pippin::cpu

@@ -1,0 +1,172 @@
+// Depthwise convolution and pooling, with channels in the lanes.
+#include "runtime/cpu/kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/cpu/kernels/window.cc"
+#include <hwy/foreach_target.h>
+
+#include "runtime/cpu/kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace pippin::cpu::HWY_NAMESPACE {
+namespace {
+
+// Output pixels whose sums are in registers together, and which share their loads.
+constexpr int kPixels = 8;
+
+// Where output pixels [x, x + kPixels) read: bit i of `inside` tells if input pixel first + i
+// exists.
+struct Reach {
+  int64_t x;
+  int64_t first;
+  uint32_t inside;
+};
+
+template <int kTaps, int kStride, bool kAtEdge>
+HWY_NOINLINE void depthwise_tile(const WindowLine& w, const float* weights, const Finish& finish,
+                                 Reach reach) {
+  constexpr int kSpan = (kPixels - 1) * kStride + kTaps;
+  const int64_t channels = w.out.columns, pixel_stride = w.pixel_stride, out_stride = w.out.stride;
+  const int64_t count = w.out.rows - reach.x;
+  const bool clamps = finish.clamps();
+  for (int64_t next = 0; next < channels; next += kLanes) {
+    const int64_t c = std::min(next, channels - kLanes);  // The last vector may overlap.
+    Vec sums[kPixels];
+    PIPPIN_UNROLL for (int x = 0; x < kPixels; ++x) sums[x] = load(finish.bias + c);
+
+    const float* weight = weights + c;
+    for (const float* line : w.lines) {
+      Vec taps[kTaps];
+      PIPPIN_UNROLL for (int t = 0; t < kTaps; ++t, weight += channels) taps[t] = load(weight);
+      int64_t at = reach.first * pixel_stride + c;
+      PIPPIN_UNROLL for (int i = 0; i < kSpan; ++i, at += pixel_stride) {
+        if (kAtEdge && HWY_UNLIKELY(!(reach.inside >> i & 1))) continue;
+        const Vec input = load(line + at);
+        PIPPIN_UNROLL for (int x = 0; x < kPixels; ++x) {
+          const int t = i - x * kStride;
+          if (0 <= t && t < kTaps) sums[x] = hn::MulAdd(input, taps[t], sums[x]);
+        }
+      }
+    }
+
+    if (clamps) {
+      PIPPIN_UNROLL for (Vec& sum : sums) sum = clamp(sum, finish.low, finish.high);
+    }
+    float* out = w.out.data + reach.x * out_stride + c;
+    PIPPIN_UNROLL for (int x = 0; x < kPixels; ++x) {
+      if (!kAtEdge || x < count) store(sums[x], out + x * out_stride);
+    }
+  }
+}
+
+template <int kTaps, int kStride>
+void depthwise_tiles(const WindowLine& w, const float* weights, const Finish& finish) {
+  constexpr int64_t kSpan = (kPixels - 1) * kStride + kTaps;
+  const auto bits_below = [](int64_t n) { return (1u << std::clamp<int64_t>(n, 0, +kSpan)) - 1; };
+  for (int64_t x = 0; x < w.out.rows; x += kPixels) {
+    const int64_t first = x * kStride - w.pad;
+    const Reach reach{x, first, bits_below(w.width - first) & ~bits_below(-first)};
+    if (reach.inside == bits_below(kSpan) && x + kPixels <= w.out.rows) {
+      depthwise_tile<kTaps, kStride, false>(w, weights, finish, reach);
+    } else {
+      depthwise_tile<kTaps, kStride, true>(w, weights, finish, reach);
+    }
+  }
+}
+
+// The taps of one output pixel that fall inside the input line.
+struct TapRange {
+  int64_t begin, end;
+  int64_t offset;  // Of tap 0 in a line, in floats.
+  int64_t step;
+
+  HWY_INLINE TapRange(const WindowLine& w, int64_t x) : begin(0), end(w.taps) {
+    const int64_t first = x * w.stride - w.pad;
+    while (begin < end && first + begin * w.dilation < 0) ++begin;
+    while (begin < end && first + (end - 1) * w.dilation >= w.width) --end;
+    offset = first * w.pixel_stride;
+    step = w.dilation * w.pixel_stride;
+  }
+};
+
+// Any window, a pixel at a time.
+void depthwise_pixels(const WindowLine& w, const float* weights, const Finish& finish) {
+  const int64_t channels = w.out.columns;
+  for (int64_t x = 0; x < w.out.rows; ++x) {
+    const TapRange taps(w, x);
+    for_vectors(channels, [&](int64_t c, auto lanes) PIPPIN_LAMBDA {
+      Vec sum = load(finish.bias + c, lanes);
+      const float* weight = weights + c;
+      for (const float* line : w.lines) {
+        for (int64_t t = taps.begin; t < taps.end; ++t) {
+          sum = hn::MulAdd(load(line + (taps.offset + t * taps.step + c), lanes),
+                           load(weight + t * channels, lanes), sum);
+        }
+        weight += w.taps * channels;
+      }
+      store(clamp(sum, finish.low, finish.high), w.out.data + x * w.out.stride + c, lanes);
+    });
+  }
+}
+
+void depthwise(const WindowLine& w, const float* weights, const Finish& finish) {
+  if (kLanes > 1 && w.out.columns >= kLanes && w.dilation == 1) {
+    if (w.taps == 3 && w.stride == 1) return depthwise_tiles<3, 1>(w, weights, finish);
+    if (w.taps == 3 && w.stride == 2) return depthwise_tiles<3, 2>(w, weights, finish);
+    if (w.taps == 5 && w.stride == 1) return depthwise_tiles<5, 1>(w, weights, finish);
+    if (w.taps == 5 && w.stride == 2) return depthwise_tiles<5, 2>(w, weights, finish);
+    if (w.taps == 7 && w.stride == 1) return depthwise_tiles<7, 1>(w, weights, finish);
+  }
+  depthwise_pixels(w, weights, finish);
+}
+
+template <class Combine, int kVectors, class Count>
+HWY_INLINE void pool_channels(const WindowLine& w, const TapRange& taps, int64_t c, Count lanes,
+                              float scale, float* out) {
+  Vec results[kVectors];
+  PIPPIN_UNROLL for (Vec& result : results) result = splat(Combine::kIdentity);
+  for (const float* line : w.lines) {
+    for (int64_t t = taps.begin; t < taps.end; ++t) {
+      const float* pixel = line + (taps.offset + t * taps.step + c);
+      PIPPIN_UNROLL for (int v = 0; v < kVectors; ++v) {
+        results[v] = Combine::apply(results[v], load(pixel + v * kLanes, lanes));
+      }
+    }
+  }
+  PIPPIN_UNROLL for (int v = 0; v < kVectors; ++v) {
+    store(results[v] * splat(scale), out + c + v * kLanes, lanes);
+  }
+}
+
+template <class Combine>
+HWY_INLINE void pool_pixel(const WindowLine& w, int64_t x, float scale) {
+  const TapRange taps(w, x);
+  const int64_t channels = w.out.columns;
+  float* out = w.out.data + x * w.out.stride;
+  int64_t c = 0;
+  for (; c + 4 * kLanes <= channels; c += 4 * kLanes) {
+    pool_channels<Combine, 4>(w, taps, c, Whole(), scale, out);
+  }
+  for_vectors(channels - c, [&](int64_t i, auto lanes) PIPPIN_LAMBDA {
+    pool_channels<Combine, 1>(w, taps, c + i, lanes, scale, out);
+  });
+}
+
+void max_pool(const WindowLine& w) {
+  for (int64_t x = 0; x < w.out.rows; ++x) pool_pixel<Maximum>(w, x, 1);
+}
+
+void sum_pool(const WindowLine& w, const float* pixel_scales, float scale) {
+  for (int64_t x = 0; x < w.out.rows; ++x) pool_pixel<Sum>(w, x, pixel_scales[x] * scale);
+}
+
+}  // namespace
+
+void add_window_kernels(Kernels& kernels) {
+  kernels.depthwise = depthwise;
+  kernels.max_pool = max_pool;
+  kernels.sum_pool = sum_pool;
+}
+
+}  // namespace pippin::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,214 @@
+#include "runtime/cpu/planner.h"
+
+#include <algorithm>
+
+#include "ir/ops/core.h"
+#include "ir/ops/layout.h"
+#include "runtime/cpu/steps/copy.h"
+#include "runtime/cpu/steps/lines.h"
+#include "runtime/cpu/steps/rules.h"
+
+namespace pippin::cpu {
+namespace {
+
+const RuleTable& rule_table() {
+  static const RuleTable table = [] {
+    RuleTable rules;
+    add_layout_rules(rules);
+    add_elementwise_rules(rules);
+    add_scalar_rules(rules);
+    add_matmul_rules(rules);
+    add_attention_rules(rules);
+    add_depthwise_and_pool_rules(rules);
+    add_winograd_rules(rules);
+    add_conv_rules(rules);
+    add_row_rules(rules);
+    add_gather_rules(rules);
+    return rules;
+  }();
+  return table;
+}
+
+bool is_empty(Value value) { return contains(sizes_of(value), 0); }
+
+}  // namespace
+
+bool RuleTable::apply(Planner& planner, Node node) const {
+  const auto [first, last] = rules_.equal_range(node.op().info().name);
+  return std::any_of(first, last, [&](const auto& rule) { return rule.second(planner, node); });
+}
+
+Planner::Planner(const Graph& graph, ThreadPool& pool, WeightCache& weights)
+    : graph_(graph),
+      pool_(pool),
+      weights_(weights),
+      constants_(graph),
+      last_consumers_(graph.value_count()),
+      views_(graph.value_count()),
+      copies_(graph.value_count()),
+      absorbed_(graph.nodes().size()) {
+  for (const Node& node : graph.nodes()) {
+    for (const Value& input : node.inputs()) last_consumers_[input.id()] = node;
+  }
+}
+
+Plan Planner::make_plan() && {
+  for (int i = 0; i < graph_.inputs().size(); ++i) plan_input(graph_.inputs()[i].value, i);
+  for (const Node& node : graph_.nodes()) {
+    if (absorbed_[node.id()] || (node.result_count() > 0 && is_ready(node.result()))) continue;
+    with_place([&] { return to_string(node); }, [&] { plan_node(node); });
+  }
+  std::vector<Plan::Output> outputs;
+  for (const auto& [name, value] : graph_.outputs()) {
+    plan_output(value, static_cast<int64_t>(outputs.size()));
+    outputs.push_back({value.dtype(), sizes_of(value)});
+  }
+  return {fuse_lines(std::move(steps_), buffers_, threads()), std::move(buffers_),
+          std::move(outputs), threads()};
+}
+
+void Planner::plan_node(Node node) {
+  current_ = node;
+  const Values results = node.results();
+  if (!results.empty() && std::all_of(results.begin(), results.end(), is_empty)) {
+    for (const Value& value : results) dense_result(value, axis_range(0, value.rank()));
+    return;
+  }
+  const bool has_empty_operand =
+      !node.as<Concat>() && std::any_of(node.inputs().begin(), node.inputs().end(), is_empty);
+  if (has_empty_operand || !rule_table().apply(*this, node)) plan_reference(*this, node);
+}
+
+void Planner::plan_input(Value value, int64_t index) {
+  current_ = value.producer();
+  const View given = add_buffer({.kind = Buffer::Kind::kInput, .position = index}, value.dtype(),
+                                sizes_of(value), axis_range(0, value.rank()));
+  bind(value, converted(*this, given, storage_type(value.dtype())));
+}
+
+void Planner::plan_output(Value value, int64_t index) {
+  current_ = value.producer();
+  const View held = converted(*this, dense(value), value.dtype());
+  // The step that makes the value writes it to the caller's tensor, if it has a buffer to itself.
+  Buffer& buffer = buffers_[held.buffer];
+  if (buffer.kind == Buffer::Kind::kArena && buffer.bytes == held.size() * size_of(held.dtype)) {
+    buffer.kind = Buffer::Kind::kOutput;
+    buffer.position = index;
+    return;
+  }
+  add_copy(*this, held,
+           add_buffer({.kind = Buffer::Kind::kOutput, .position = index}, held.dtype, held.shape,
+                      axis_range(0, held.rank())));
+}
+
+bool Planner::is_ready(Value value) const {
+  return views_[value.id()].defined() || constants_.contains(value);
+}
+
+View Planner::view(Value value) {
+  if (!views_[value.id()].defined()) bind(value, dense(value));
+  return views_[value.id()];
+}
+
+View Planner::dense(Value value, const Ints& order) {
+  PIPPIN_CHECK(is_ready(value));
+  const View& held = views_[value.id()];
+  if (held.defined() && held.is_dense(order)) return held;
+  std::vector<View>& copies = copies_[value.id()];
+  for (const View& copy : copies) {
+    if (copy.is_dense(order)) return copy;
+  }
+  if (!constants_.contains(value)) return copies.emplace_back(dense(held, order));
+
+  const View stored = weight(value, "dense", order, [&](const Tensor& tensor, WeightCache&) {
+    const Tensor wide = tensor.cast(storage_type(tensor.dtype()));
+    return std::is_sorted(order.begin(), order.end()) ? wide : transposed(wide, order);
+  });
+  return copies.emplace_back(stored.transposed(inverse_permutation(order)));
+}
+
+View Planner::dense(const View& view, const Ints& order) {
+  if (view.is_dense(order)) return view;
+  const View copy = allocate(view.dtype, view.shape, order);
+  add_copy(*this, view, copy);
+  return copy;
+}
+
+View Planner::reshape(const View& view, const Ints& shape) {
+  if (std::optional<View> reshaped = view.reshaped(shape)) return *reshaped;
+  return dense(view, axis_range(0, view.rank())).reshaped(shape).value();
+}
+
+View Planner::weight(Value value, std::string_view recipe, const Ints& parameters,
+                     const std::function<Tensor(const Tensor&, WeightCache&)>& make) {
+  WeightKey key{.text = std::string(recipe)};
+  key.add(parameters);
+  constants_.describe(value, key);
+  return add_weight(
+      weights_.get(std::move(key), [&] { return make(constants_.evaluate(value), weights_); }));
+}
+
+View Planner::constant(Tensor tensor) {
+  return add_weight(std::make_shared<const Tensor>(std::move(tensor)));
+}
+
+View Planner::add_weight(const Weight& weight) {
+  return add_buffer({.kind = Buffer::Kind::kWeight, .weight = weight}, weight->dtype(),
+                    weight->shape(), axis_range(0, weight->rank()));
+}
+
+View Planner::add_buffer(Buffer buffer, DType dtype, Ints shape, const Ints& order) {
+  buffer.bytes = element_count(shape) * size_of(dtype);
+  buffers_.push_back(std::move(buffer));
+  return View::dense(static_cast<int>(buffers_.size()) - 1, dtype, std::move(shape), order);
+}
+
+View Planner::allocate(DType dtype, Ints shape, const Ints& order) {
+  return add_buffer({}, dtype, std::move(shape), order);
+}
+
+void Planner::bind(Value value, View view) { views_[value.id()] = std::move(view); }
+
+View Planner::dense_result(Value value, const Ints& order) {
+  return views_[value.id()] = allocate(storage_type(value.dtype()), sizes_of(value), order);
+}
+
+View Planner::result(Value value, const Ints& order) {
+  const std::optional<View> place = place_in_concatenation(value, order);
+  return place ? views_[value.id()] = *place : dense_result(value, order);
+}
+
+std::optional<View> Planner::place_in_concatenation(Value value, const Ints& order) {
+  constexpr int64_t kMinRow = 4;  // Shorter rows are faster written densely and then copied.
+  const Node consumer = last_consumers_[value.id()];
+  const Concat* concat = consumer ? consumer.as<Concat>() : nullptr;
+  if (!concat || value.dim(static_cast<int>(order.back())).value() < kMinRow) return std::nullopt;
+
+  int64_t start = 0;
+  for (int i = 0; consumer.input(i) != value; ++i) {
+    start += consumer.input(i).dim(concat->axis).value();
+  }
+  const View place =
+      concatenation(consumer, order).sliced(concat->axis, start, value.dim(concat->axis).value());
+  return place.transposed(order).as_matrix() ? std::optional(place) : std::nullopt;
+}
+
+View Planner::concatenation(Node node, const Ints& order) {
+  View& whole = concatenations_[node.id()];
+  if (!whole.defined()) {
+    whole = allocate(storage_type(node.result().dtype()), sizes_of(node.result()), order);
+  }
+  return whole;
+}
+
+Node Planner::sole_consumer(Value value) const {
+  return value.use_count() == 1 ? last_consumers_[value.id()] : Node();
+}
+
+void Planner::add(Step step) {
+  step.source = current_.source_ref();
+  step.place = to_string(current_);
+  steps_.push_back(std::move(step));
+}
+
+}  // namespace pippin::cpu

@@ -1,0 +1,18 @@
+// Moving elements from one view to another.
+#pragma once
+
+#include "runtime/cpu/planner.h"
+
+namespace pippin::cpu {
+
+// The views have one shape and type, and do not overlap.
+void add_copy(Planner& planner, const View& from, const View& to);
+
+// `from` as another type, in the same order. Adds nothing if the type is the same.
+View converted(Planner& planner, const View& from, DType to);
+
+// A new buffer, dense in `order`, that holds `from` with `value`, a scalar, around it.
+View padded(Planner& planner, const View& from, const Ints& order, const Ints& before,
+            const Ints& after, const View& value);
+
+}  // namespace pippin::cpu

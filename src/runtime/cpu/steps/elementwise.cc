@@ -1,0 +1,127 @@
+// Element-wise ops on floats that no other step has taken over.
+#include "runtime/cpu/steps/elementwise.h"
+
+#include <algorithm>
+
+#include "ir/ops/elementwise.h"
+#include "runtime/cpu/steps/blocks.h"
+#include "runtime/cpu/steps/chain.h"
+#include "runtime/cpu/steps/copy.h"
+#include "runtime/cpu/steps/rules.h"
+
+namespace pippin::cpu {
+namespace {
+
+// `value` broadcast to `result`, and either adjacent or repeated along the innermost loop.
+View operand_view(Planner& planner, Value value, const View& result) {
+  const Ints order = result.order();
+  const View view = planner.view(value).broadcast(result.shape);
+  const int64_t stride = Loops({result, view}, order, 1).strides[1].back();
+  if (stride == 0 || stride == 1) return view;
+  Ints own_order;
+  for (const int64_t axis : order) {
+    const int64_t own_axis = axis - (result.rank() - value.rank());
+    if (own_axis >= 0) own_order.push_back(own_axis);
+  }
+  return planner.dense(value, own_order).broadcast(result.shape);
+}
+
+Rows rows_of(const BlockOperand& operand, const Frame& frame, const BlockPlace& at) {
+  return {operand.address<float>(frame, at), operand.row_stride, operand.column_stride == 0};
+}
+
+void add_chain(Planner& planner, const View& x, const std::vector<Link>& links,
+               const View& result) {
+  Step step{.flops = result.size() * static_cast<int64_t>(links.size())};
+  std::vector<View> views = {result, x};
+  for (const Link& link : links) {
+    step.kernel += (step.kernel.empty() ? "" : " + ") + std::string(link.name);
+    if (link.binary) views.push_back(operand_view(planner, link.operand, result));
+  }
+  const Loops loops(views, result.order(), 2);
+  std::vector<BlockOperand> operands;
+  for (int i = 0; i < views.size(); ++i) {
+    operands.emplace_back(loops, i, views[i]);
+    step.use(views[i]);
+  }
+  step.allow_in_place(result, x);
+  if (links[0].binary) step.allow_in_place(result, views[2]);
+
+  const Blocks blocks(loops);
+  const int64_t tasks = planner.tasks(blocks.count(), step.flops / 2);
+  step.run = [=](const Frame& frame) {
+    blocks.visit(frame, tasks, [&](const BlockPlace& at) {
+      const Block out{operands[0].address<float>(frame, at), operands[0].row_stride, at.rows,
+                      at.columns};
+      Rows current = rows_of(operands[1], frame, at);
+      size_t next = 2;
+      for (const Link& link : links) {
+        link.apply(current, link.binary ? rows_of(operands[next++], frame, at) : Rows(), out);
+        current = out.as_rows();
+      }
+    });
+  };
+  planner.add(std::move(step));
+}
+
+// The first node of a chain, unlike the rest, may broadcast both of its operands.
+template <class T>
+bool plan_chain(Planner& planner, const T&, Node node) {
+  const Value x = node.input(0);
+  std::vector<Link> links;
+  if (!append_links(planner, node, x, links)) return false;
+  if (links.empty()) {
+    planner.bind(node.result(), planner.view(x));
+    return true;
+  }
+  Value last = node.result();
+  while (const Node next = planner.sole_consumer(last)) {
+    if (next.result_count() != 1 || next.result().shape() != last.shape() ||
+        !append_links(planner, next, last, links)) {
+      break;
+    }
+    planner.absorb(next);
+    last = next.result();
+  }
+  const Ints order = elementwise_order(planner, node);
+  const View result =
+      order.empty() ? planner.dense_result(last, order) : planner.result(last, order);
+  add_chain(planner, operand_view(planner, x, result), links, result);
+  return true;
+}
+
+bool plan_cast(Planner& planner, const Cast& op, Node node) {
+  const View x = planner.view(node.input(0));
+  planner.bind(node.result(), converted(planner, x, storage_type(op.to)));
+  round_result(planner, node.result());
+  return true;
+}
+
+}  // namespace
+
+void round_result(Planner& planner, Value value) {
+  std::vector<Link> links;
+  append_rounding(planner.kernels(), value.dtype(), links);
+  if (!links.empty()) add_chain(planner, planner.view(value), links, planner.view(value));
+}
+
+Ints elementwise_order(Planner& planner, Node node) {
+  const Ints shape = sizes_of(node.result());
+  Ints best = axis_range(0, node.result().rank());
+  for (const Value& value : node.inputs()) {
+    if (planner.constants().contains(value)) continue;
+    const View view = planner.view(value).broadcast(shape);
+    // An unusual order was chosen for a reason, which probably holds for what follows too.
+    if (!view.repeats() && std::is_sorted(best.begin(), best.end())) best = view.order();
+  }
+  return best;
+}
+
+void add_elementwise_rules(RuleTable& rules) {
+  rules.add(plan_chain<Unary>);
+  rules.add(plan_chain<Binary>);
+  rules.add(plan_chain<Cast>);
+  rules.add(plan_cast);
+}
+
+}  // namespace pippin::cpu

@@ -1,0 +1,22 @@
+// Holds the CPU back end to the reference kernels.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/format.h"
+#include "runtime/cpu/executor.h"
+#include "support/expect.h"
+
+namespace pippin::test {
+
+// Runs a graph in text form with every kernel table that this machine supports, on one thread and
+// on three. No step may fall back on a reference kernel. Inputs are random unless given.
+void expect_fast(const std::string& text, double tolerance = 1e-5, const Tensors& inputs = {});
+
+// The kernels of the steps that run the graph, as in "transpose; conv + relu".
+std::string steps_of(const std::string& text, int threads = 1);
+
+Tensors run_on(cpu::Executor& executor, const Tensors& inputs);
+
+}  // namespace pippin::test
