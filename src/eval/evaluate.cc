@@ -16,8 +16,10 @@ const KernelTable& kernels() {
     add_layout_kernels(all);
     add_matmul_kernels(all);
     add_norm_kernels(all);
+    add_recurrent_kernels(all);
     add_reduce_kernels(all);
     add_resample_kernels(all);
+    add_suppress_kernels(all);
     add_window_kernels(all);
     return all;
   }();

@@ -6,6 +6,7 @@
 #include "ir/ops/layout.h"
 #include "ir/ops/matmul.h"
 #include "ir/ops/norm.h"
+#include "ir/ops/recurrent.h"
 #include "ir/ops/reduce.h"
 #include "ir/ops/window.h"
 
@@ -52,6 +53,9 @@ double estimate_flops(Node node, const Bindings& bindings) {
   }
   if (node.as<Attention>()) {
     return 2 * (elements(operand(0)) + produced) * estimate_size(node.input(1).dim(-2), bindings);
+  }
+  if (node.as<Recurrent>()) {
+    return 2 * elements(operand(0).before(2)) * (elements(operand(1)) + elements(operand(2)));
   }
   if (const Pool* pool = node.as<Pool>()) return produced * elements(pool->kernel);
   if (node.as<Softmax>() || node.as<LayerNorm>()) return 5 * produced;

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "ir/ops/bitcast.h"
 #include "ir/ops/control.h"
 #include "ir/ops/core.h"
 #include "ir/ops/elementwise.h"
@@ -9,8 +10,10 @@
 #include "ir/ops/layout.h"
 #include "ir/ops/matmul.h"
 #include "ir/ops/norm.h"
+#include "ir/ops/recurrent.h"
 #include "ir/ops/reduce.h"
 #include "ir/ops/resample.h"
+#include "ir/ops/suppress.h"
 #include "ir/ops/window.h"
 
 namespace pippin {
@@ -28,6 +31,7 @@ OpList all_ops() {
   add_ops<Conv, ConvTranspose, Pool>(ops);
   add_ops<Resize, GridSample>(ops);
   add_ops<If, Loop>(ops);
+  add_ops<Recurrent, NonMaxSuppression, Bitcast>(ops);
   return ops;
 }
 

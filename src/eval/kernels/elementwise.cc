@@ -7,6 +7,7 @@
 #include "eval/kernels/table.h"
 #include "eval/kernels/walk.h"
 #include "eval/kernels/wide.h"
+#include "ir/ops/bitcast.h"
 
 namespace pippin::eval {
 namespace {
@@ -268,6 +269,10 @@ void cast(const Cast& op, const Tensor& x, Tensor& y) {
   x.read(0, y.size(), op.to, y.mutable_bytes());
 }
 
+void bitcast(const Bitcast&, const Tensor& x, Tensor& y) {
+  x.read(0, y.size(), x.dtype(), y.mutable_bytes());
+}
+
 void quantize(const Quantize&, const Tensor& x, const Tensor& scale, const Tensor& zero,
               Tensor& y) {
   const Elements<double> zeros(zero);
@@ -303,6 +308,7 @@ void add_elementwise_kernels(KernelTable& table) {
   table.add<binary>();
   table.add<select_elements>();
   table.add<cast>();
+  table.add<bitcast>();
   table.add<quantize>();
   table.add<dequantize>();
 }

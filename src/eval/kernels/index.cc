@@ -117,12 +117,7 @@ void non_zero(const NonZero&, const Tensor& x, Tensor& y) {
       coordinates.push_back(i / strides[axis] % x.shape()[axis]);
     }
   }
-  const Tensor found = Tensor::of<int64_t>({count, x.rank()}, coordinates);
-  if (y.defined() && y.shape() == found.shape()) {
-    copy_elements(found, y);
-  } else {
-    y = found;
-  }
+  deliver(Tensor::of<int64_t>({count, x.rank()}, coordinates), y);
 }
 
 }  // namespace

@@ -13,7 +13,8 @@ using Inputs = std::span<const Tensor>;
 using Outputs = std::span<Tensor>;
 
 // A kernel takes its op, then a `const Tensor&` per input and a `Tensor&` per result, or else
-// Inputs and one result. It is not called for an empty result, but its inputs may be empty.
+// Inputs and one result or Outputs. It is not called for an empty result, but its inputs may be
+// empty.
 class KernelTable {
  public:
   template <auto Kernel>
@@ -52,6 +53,13 @@ class KernelTable {
     });
   }
 
+  template <auto Kernel, class T>
+  void add_as(void (*)(const T&, Inputs, Outputs)) {
+    insert(T::kName, [](const Op& op, Inputs inputs, Outputs outputs) {
+      Kernel(*op.as<T>(), inputs, outputs);
+    });
+  }
+
   void insert(std::string_view name, Entry entry);
 
   std::vector<std::pair<std::string_view, Entry>> entries_;
@@ -63,8 +71,10 @@ void add_index_kernels(KernelTable& table);
 void add_layout_kernels(KernelTable& table);
 void add_matmul_kernels(KernelTable& table);
 void add_norm_kernels(KernelTable& table);
+void add_recurrent_kernels(KernelTable& table);
 void add_reduce_kernels(KernelTable& table);
 void add_resample_kernels(KernelTable& table);
+void add_suppress_kernels(KernelTable& table);
 void add_window_kernels(KernelTable& table);
 
 }  // namespace pippin::eval

@@ -111,6 +111,14 @@ void copy_elements(const Tensor& from, Tensor& to) {
   from.read(0, to.size(), to.dtype(), to.mutable_bytes());
 }
 
+void deliver(const Tensor& found, Tensor& result) {
+  if (result.defined() && result.shape() == found.shape()) {
+    copy_elements(found, result);
+  } else {
+    result = found;
+  }
+}
+
 void copy_runs(const Tensor& from, const Ints& offsets, int64_t length, Tensor& to) {
   const int size = size_of(to.dtype());
   const std::byte* source = bytes_to_copy(from);

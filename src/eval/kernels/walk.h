@@ -72,6 +72,9 @@ Strided whole(const Tensor& tensor);
 void copy_strided(const Ints& shape, const Strided& from, const Strided& to);
 void copy_elements(const Tensor& from, Tensor& to);
 
+// Hands over a result whose size the data decided, into the caller's tensor if that fits.
+void deliver(const Tensor& found, Tensor& result);
+
 // Fills `to` with the runs of `length` elements that start at `offsets`.
 void copy_runs(const Tensor& from, const Ints& offsets, int64_t length, Tensor& to);
 

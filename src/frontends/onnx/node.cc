@@ -226,16 +226,22 @@ void OnnxNode::require_all_understood() const {
 const ImporterTable& ImporterTable::get() {
   static const ImporterTable kTable = [] {
     ImporterTable table;
+    add_attention_importers(table);
     add_control_importers(table);
+    add_detection_importers(table);
     add_elementwise_importers(table);
+    add_fused_importers(table);
     add_generator_importers(table);
     add_index_importers(table);
     add_layout_importers(table);
     add_matmul_importers(table);
     add_norm_importers(table);
     add_quantized_importers(table);
+    add_recurrent_importers(table);
     add_reduce_importers(table);
     add_resample_importers(table);
+    add_sequence_importers(table);
+    add_signal_importers(table);
     add_slice_importers(table);
     add_window_importers(table);
     return table;

@@ -55,7 +55,6 @@ class Branch {
  public:
   Branch(OnnxNode& n, Builder& outer, const std::function<Data(Builder&)>& build) {
     Builder b(region_, outer);
-    b.set_source(outer.source());
     try {
       results_ = build(b);
     } catch (const Error& error) {
@@ -73,11 +72,8 @@ class Branch {
   const std::string& form() const { return form_; }
 
   Values tensors(Builder& b) const {
-    const SourceRef source = b.source();
     Bindings bindings;
-    const Values values = inline_graph(b, region_, captures_, bindings);
-    b.set_source(source);
-    return values;
+    return inline_graph(b, region_, captures_, bindings);
   }
   Data results(const Values& tensors) const { return with_tensors(results_, tensors); }
 

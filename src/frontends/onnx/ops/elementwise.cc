@@ -2,6 +2,7 @@
 
 #include "frontends/onnx/ops/families.h"
 #include "frontends/onnx/ops/operands.h"
+#include "ir/ops/bitcast.h"
 
 namespace pippin::onnx {
 namespace {
@@ -130,11 +131,8 @@ void add_activations(ImporterTable& table) {
     const bool tanh = n.choice("approximate", {"none", "tanh"}) == 1;
     n.bind(0, Term{b, n.input(0)}.apply(tanh ? U::kGeluTanh : U::kGelu));
   });
-  table.add("Swish", [](OnnxNode& n, Builder& b) {
-    const float alpha = n.real("alpha", 1);
-    const Term x{b, n.input(0)};
-    n.bind(0, alpha == 1 ? x.apply(U::kSilu) : x * (x * alpha).apply(U::kSigmoid));
-  });
+  table.add("Swish",
+            [](OnnxNode& n, Builder& b) { n.bind(0, swish({b, n.input(0)}, n.real("alpha", 1))); });
   table.add("Mish", [](OnnxNode& n, Builder& b) {
     const Term x{b, n.input(0)};
     n.bind(0, x * x.apply(U::kSoftplus).apply(U::kTanh));
@@ -236,12 +234,18 @@ void add_dropped_operators(ImporterTable& table) {
 
 }  // namespace
 
+Term swish(Term x, float alpha) {
+  return alpha == 1 ? x.apply(U::kSilu) : x * (x * alpha).apply(U::kSigmoid);
+}
+
 void add_elementwise_importers(ImporterTable& table) {
   add_activations(table);
   add_functions(table);
   add_operators(table);
   add_dropped_operators(table);
   table.add("Identity", [](OnnxNode& n, Builder&) { n.bind(0, n.datum(0)); });
+  table.add("BitCast",
+            [](OnnxNode& n, Builder& b) { n.bind(0, b.add(Bitcast{n.dtype("to")}, n.input(0))); });
   table.add("Dropout", import_dropout);
   table.add("Cast", [](OnnxNode& n, Builder& b) { cast_to(n, b, n.dtype("to")); });
   table.add("CastLike", [](OnnxNode& n, Builder& b) {

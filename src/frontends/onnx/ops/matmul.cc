@@ -13,26 +13,6 @@ bool is_weight(Value value) {
          (value.producer().as<Dequantize>() && value.producer().input(0).constant());
 }
 
-void import_gemm(OnnxNode& n, Builder& b) {
-  const Value x = n.flag("transA") ? b.transpose(n.input(0, 2), {1, 0}) : n.input(0, 2);
-  const Value weight = n.input(1, 2);
-  const bool transpose_b = n.flag("transB");
-  const float alpha = n.real("alpha", 1), beta = n.real("beta", 1);
-  n.ignore("broadcast");  // Before opset 7, this allowed what is now always allowed.
-  Value bias = n.optional_input(2);
-  if (bias && beta != 1) bias = beta == 0 ? Value{} : Term{b, bias} * beta;
-
-  const Dim width = weight.dim(transpose_b ? 0 : 1);
-  const bool bias_is_row = !bias || bias.rank() < 2 || (bias.rank() == 2 && bias.dim(0) == 1);
-  if (alpha == 1 && bias_is_row && is_float(x.dtype()) && is_weight(weight)) {
-    const Value row = bias ? b.broadcast(b.reshape(bias, {bias.shape().element_count()}), {width})
-                           : b.full({width}, 0, x.dtype());
-    return n.bind(0, b.add(Linear{.transposed = !transpose_b}, x, weight, row));
-  }
-  const Term product{b, b.add(MatMul{transpose_b}, x, weight)};
-  n.bind(0, add_if_present(alpha == 1 ? product : product * alpha, bias));
-}
-
 // Gaussian elimination with partial pivoting, unrolled: each step leaves a smaller matrix.
 void import_det(OnnxNode& n, Builder& b) {
   constexpr int64_t kMaxSize = 256;
@@ -66,8 +46,30 @@ void import_det(OnnxNode& n, Builder& b) {
 
 }  // namespace
 
+Value gemm(OnnxNode& n, Builder& b, Value x, Value weight, Value bias) {
+  require(x.rank() == 2 && weight.rank() == 2, "it needs two matrices, but got {} and {}", x.type(),
+          weight.type());
+  if (n.flag("transA")) x = b.transpose(x, {1, 0});
+  const bool transpose_b = n.flag("transB");
+  const float alpha = n.real("alpha", 1), beta = n.real("beta", 1);
+  n.ignore("broadcast");  // Before opset 7, this allowed what is now always allowed.
+  if (bias && beta != 1) bias = beta == 0 ? Value{} : Term{b, bias} * beta;
+
+  const Dim width = weight.dim(transpose_b ? 0 : 1);
+  const bool bias_is_row = !bias || bias.rank() < 2 || (bias.rank() == 2 && bias.dim(0) == 1);
+  if (alpha == 1 && bias_is_row && is_float(x.dtype()) && is_weight(weight)) {
+    const Value row = bias ? b.broadcast(b.reshape(bias, {bias.shape().element_count()}), {width})
+                           : b.full({width}, 0, x.dtype());
+    return b.add(Linear{.transposed = !transpose_b}, x, weight, row);
+  }
+  const Term product{b, b.add(MatMul{transpose_b}, x, weight)};
+  return add_if_present(alpha == 1 ? product : product * alpha, bias);
+}
+
 void add_matmul_importers(ImporterTable& table) {
-  table.add("Gemm", import_gemm);
+  table.add("Gemm", [](OnnxNode& n, Builder& b) {
+    n.bind(0, gemm(n, b, n.input(0), n.input(1), n.optional_input(2)));
+  });
   table.add("Det", import_det);
   table.add("Einsum",
             [](OnnxNode& n, Builder& b) { n.bind(0, einsum(b, n.text("equation"), n.inputs())); });

@@ -59,4 +59,14 @@ void require_at_run_time(Builder& b, Value condition, std::string message);
 Window read_window(OnnxNode& n, Value x, const Shape& kernel);
 Conv read_conv(OnnxNode& n, Value x, Value weight);
 
+// These read the attributes of the operator that they are named after.
+Value average_pool(OnnxNode& n, Builder& b, Value x);
+Value gemm(OnnxNode& n, Builder& b, Value x, Value weight, Value bias);
+
+Value global_pool(Builder& b, ReduceKind kind, Value x);
+Term swish(Term x, float alpha);
+
+// To f32. The scale and the optional zero point are for all of x, or for each index along `axis`.
+Value dequantize(Builder& b, Value x, Value scale, Value zero, int axis);
+
 }  // namespace pippin::onnx

@@ -4,6 +4,7 @@
 #include "frontends/onnx/ops/operands.h"
 #include "frontends/onnx/tensors.h"
 #include "ir/ops/index.h"
+#include "ir/ops/norm.h"
 
 namespace pippin::onnx {
 namespace {
@@ -65,23 +66,9 @@ void import_dequantize(OnnxNode& n, Builder& b) {
   n.bind(0, b.cast(y, n.dtype("output_dtype", scale.dtype())));
 }
 
-void import_dynamic_quantize(OnnxNode& n, Builder& b) {
-  const Value x = n.input(0);
-  const auto extreme = [&](ReduceKind kind, BinaryKind with_zero) {
-    return Term{b, reduce(b, kind, x, axis_range(0, x.rank()), false)}.apply(with_zero, 0.0);
-  };
-  const Term low = extreme(ReduceKind::kMin, BinaryKind::kMin);
-  const Term range = extreme(ReduceKind::kMax, BinaryKind::kMax) - low;
-  const Value scale = (range > 0).select(range / 255, range.number(1));
-  const Value zero = b.add(Quantize{}, (-low).value, scale, b.scalar(0, DType::kU8));
-  n.bind_all({{b.add(Quantize{}, x, scale, zero)}, {scale}, {zero}});
-}
-
 // Inputs `first` to `first` + 2 are a tensor, its scale and its zero point.
 Value dequantized(OnnxNode& n, Builder& b, int first, int axis) {
-  const Value x = n.input(first);
-  return apply(b, Dequantize{}, x, b.cast(n.input(first + 1), DType::kF32),
-               zero_point(n, b, first + 2, x.dtype()), axis);
+  return dequantize(b, n.input(first), n.input(first + 1), n.optional_input(first + 2), axis);
 }
 
 // Inputs `first` and `first` + 1 are the result's scale and zero point.
@@ -121,18 +108,139 @@ void import_conv_integer(OnnxNode& n, Builder& b) {
   n.bind(0, Datum{.tensor = b.cast(sums(DType::kF64), DType::kI32), .as_float = sums(DType::kF32)});
 }
 
+// ONNX Runtime's blocked weights and their zero points pack narrow integers into
+// bytes along their last axis, lowest bits first.
+Value unpack(Builder& b, Value bytes, int64_t bits) {
+  require(bytes.dtype() == DType::kU8 && (bits == 2 || bits == 4 || bits == 8),
+          "{}-bit integers packed in {} are not supported", bits, bytes.type());
+  if (bits == 8) return bytes;
+  Values fields;
+  for (int64_t shift = 0; shift < 8; shift += bits) {
+    fields.push_back(Term{b, bytes}.apply(BinaryKind::kShiftRight, static_cast<double>(shift)) &
+                     ((1 << bits) - 1));
+  }
+  return flatten(b, stack(b, fields, -1), -2);
+}
+
+void import_matmul_n_bits(OnnxNode& n, Builder& b) {
+  const int64_t depth = n.count("K"), width = n.count("N"), bits = n.count("bits", 4);
+  const int64_t block = n.count("block_size"), blocks = ceil_div(depth, block);
+  n.ignore("accuracy_level");  // It allows less precision than Pippin uses.
+  const auto rows = [&](Value x) { return reshape_inferring(b, x, {width, -1}); };
+  const Value codes = b.reshape(unpack(b, rows(n.input(1)), bits), {width, blocks * block});
+  const Value given = n.optional_input(3);
+  const Value zero = given ? slice_axis(b, unpack(b, rows(given), bits), 1, {0, blocks})
+                           : b.scalar(1 << (bits - 1), DType::kU8);
+  const Value weight = apply_in_blocks(b, Dequantize{}, codes, rows(n.input(2)), zero, 1, block);
+  const Value transposed = swap_axes(b, slice_axis(b, weight, 1, {0, depth}), 0, 1);
+  n.bind(0, add_if_present({b, matmul(b, n.input(0), transposed)}, n.optional_input(5)));
+}
+
+struct Quantized {
+  Value values, scale, zero;
+};
+
+Quantized quantize_dynamically(Builder& b, Value x) {
+  const auto extreme = [&](ReduceKind kind, BinaryKind with_zero) {
+    return Term{b, reduce(b, kind, x, axis_range(0, x.rank()), false)}.apply(with_zero, 0.0);
+  };
+  const Term low = extreme(ReduceKind::kMin, BinaryKind::kMin);
+  const Term range = extreme(ReduceKind::kMax, BinaryKind::kMax) - low;
+  const Value scale = (range > 0).select(range / 255, range.number(1));
+  const Value zero = b.add(Quantize{}, (-low).value, scale, b.scalar(0, DType::kU8));
+  return {b.add(Quantize{}, x, scale, zero), scale, zero};
+}
+
+void import_dynamic_quantize_matmul(OnnxNode& n, Builder& b) {
+  const Quantized q = quantize_dynamically(b, n.input(0));
+  const Value x = dequantize(b, q.values, q.scale, q.zero, -1);
+  n.bind(0, add_if_present({b, matmul(b, x, dequantized(n, b, 1, -1))}, n.optional_input(4)));
+}
+
+void import_matmul_integer_to_float(OnnxNode& n, Builder& b) {
+  const Value x = dequantize(b, n.input(0), n.input(2), n.optional_input(4), -1);
+  const Value weight = dequantize(b, n.input(1), n.input(3), n.optional_input(5), -1);
+  const Term product = Term{b, matmul(b, x, weight)}.cast(n.input(2).dtype());
+  n.bind(0, add_if_present(product, n.optional_input(6)));
+}
+
+void import_qgemm(OnnxNode& n, Builder& b) {
+  const Value weight = dequantized(n, b, 3, n.flag("transB") ? 0 : 1);
+  Value bias = n.optional_input(6);
+  if (bias)
+    bias = Term{b, bias}.cast(DType::kF32) *
+           (as_scalar(b, n.input(1)) * n.input(4) * n.real("alpha", 1));
+  const Value y = gemm(n, b, dequantized(n, b, 0, 0), weight, bias);
+  n.optional_input(7) ? bind_quantized(n, b, y, 7) : n.bind(0, y);
+}
+
+template <BinaryKind kKind>
+void import_qlinear_binary(OnnxNode& n, Builder& b) {
+  bind_quantized(n, b, b.add(Binary{kKind}, dequantized(n, b, 0, 0), dequantized(n, b, 3, 0)), 6);
+}
+
+void bind_qlinear_pool(OnnxNode& n, Builder& b, bool global) {
+  const int channels = n.flag("channels_last") ? -1 : 1;
+  const Value x = move_axis(b, dequantized(n, b, 0, 0), channels, 1);
+  const Value y = global ? global_pool(b, ReduceKind::kMean, x) : average_pool(n, b, x);
+  bind_quantized(n, b, move_axis(b, y, 1, channels), 3);
+}
+
+// What ONNX Runtime's quantizer and optimizer write.
+void add_runtime_forms(ImporterTable& table) {
+  table.add("com.microsoft.QuantizeLinear", import_quantize);
+  table.add("com.microsoft.DequantizeLinear", import_dequantize);
+  table.add("com.microsoft.MatMulNBits", import_matmul_n_bits);
+  table.add("com.microsoft.DynamicQuantizeMatMul", import_dynamic_quantize_matmul);
+  table.add("com.microsoft.MatMulIntegerToFloat", import_matmul_integer_to_float);
+  table.add("com.microsoft.QGemm", import_qgemm);
+  table.add("com.microsoft.QLinearAdd", import_qlinear_binary<BinaryKind::kAdd>);
+  table.add("com.microsoft.QLinearMul", import_qlinear_binary<BinaryKind::kMul>);
+  table.add("com.microsoft.QLinearAveragePool",
+            [](OnnxNode& n, Builder& b) { bind_qlinear_pool(n, b, false); });
+  table.add("com.microsoft.QLinearGlobalAveragePool",
+            [](OnnxNode& n, Builder& b) { bind_qlinear_pool(n, b, true); });
+  table.add("com.microsoft.QLinearSigmoid", [](OnnxNode& n, Builder& b) {
+    bind_quantized(n, b, b.add(Unary{UnaryKind::kSigmoid}, dequantized(n, b, 0, 0)), 3);
+  });
+  table.add("com.microsoft.QLinearLeakyRelu", [](OnnxNode& n, Builder& b) {
+    const Unary op{UnaryKind::kLeakyRelu, n.real("alpha", 0.01f)};
+    bind_quantized(n, b, b.add(op, dequantized(n, b, 0, 0)), 3);
+  });
+  table.add("com.microsoft.QLinearSoftmax", [](OnnxNode& n, Builder& b) {
+    const Value x = dequantized(n, b, 0, 0);
+    const int axis = n.axis("axis", -1, x);
+    const Value y = b.add(Softmax{.axis = axis}, n.integer("opset") < 13 ? flatten(b, x, axis) : x);
+    bind_quantized(n, b, b.reshape(y, x.shape()), 3);
+  });
+  table.add("com.microsoft.QLinearConcat", [](OnnxNode& n, Builder& b) {
+    Values parts = {dequantized(n, b, 2, 0)};
+    for (int i = 5; i < n.input_count(); i += 3) parts.push_back(dequantized(n, b, i, 0));
+    bind_quantized(n, b, concatenate(b, parts, n.axis("axis", 0, parts[0])), 0);
+  });
+}
+
 }  // namespace
+
+Value dequantize(Builder& b, Value x, Value scale, Value zero, int axis) {
+  return apply(b, Dequantize{}, x, b.cast(scale, DType::kF32), zero ? zero : b.scalar(0, x.dtype()),
+               axis);
+}
 
 void add_quantized_importers(ImporterTable& table) {
   table.add("QuantizeLinear", import_quantize);
   table.add("DequantizeLinear", import_dequantize);
-  table.add("DynamicQuantizeLinear", import_dynamic_quantize);
+  table.add("DynamicQuantizeLinear", [](OnnxNode& n, Builder& b) {
+    const Quantized q = quantize_dynamically(b, n.input(0));
+    n.bind_all({{q.values}, {q.scale}, {q.zero}});
+  });
   table.add("QLinearConv", import_qlinear_conv);
   table.add("QLinearMatMul", [](OnnxNode& n, Builder& b) {
     bind_quantized(n, b, matmul(b, dequantized(n, b, 0, -2), dequantized(n, b, 3, -1)), 6);
   });
   table.add("MatMulInteger", import_matmul_integer);
   table.add("ConvInteger", import_conv_integer);
+  add_runtime_forms(table);
 }
 
 }  // namespace pippin::onnx

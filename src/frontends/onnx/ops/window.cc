@@ -136,10 +136,6 @@ void import_lp_pool(OnnxNode& n, Builder& b) {
   });
 }
 
-Value over_plane(Builder& b, ReduceKind kind, Value x) {
-  return reduce(b, kind, x, axis_range(2, 2 + spatial_rank(x)), true);
-}
-
 void import_max_unpool(OnnxNode& n, Builder& b) {
   const Value x = n.input(0);
   const Pool op = read_pool(n, x, PoolKind::kMax);
@@ -202,6 +198,16 @@ Conv read_conv(OnnxNode& n, Value x, Value weight) {
   return {read_window(n, x, kernel_of(n, x, weight)), n.count("group", 1)};
 }
 
+Value global_pool(Builder& b, ReduceKind kind, Value x) {
+  return reduce(b, kind, x, axis_range(2, 2 + spatial_rank(x)), true);
+}
+
+Value average_pool(OnnxNode& n, Builder& b, Value x) {
+  Pool op = read_pool(n, x, PoolKind::kAverage);
+  op.count_padding = n.flag("count_include_pad");
+  return b.add(op, x);
+}
+
 void add_window_importers(ImporterTable& table) {
   table.add("Conv", [](OnnxNode& n, Builder& b) {
     const Value x = n.input(0), weight = n.input(1);
@@ -212,19 +218,16 @@ void add_window_importers(ImporterTable& table) {
   table.add("MaxPool", import_max_pool);
   table.add("MaxUnpool", import_max_unpool);
   table.add("LpPool", import_lp_pool);
-  table.add("AveragePool", [](OnnxNode& n, Builder& b) {
-    Pool op = read_pool(n, n.input(0), PoolKind::kAverage);
-    op.count_padding = n.flag("count_include_pad");
-    n.bind(0, b.add(op, n.input(0)));
-  });
+  table.add("AveragePool",
+            [](OnnxNode& n, Builder& b) { n.bind(0, average_pool(n, b, n.input(0))); });
   table.add("GlobalAveragePool", [](OnnxNode& n, Builder& b) {
-    n.bind(0, over_plane(b, ReduceKind::kMean, n.input(0)));
+    n.bind(0, global_pool(b, ReduceKind::kMean, n.input(0)));
   });
   table.add("GlobalMaxPool", [](OnnxNode& n, Builder& b) {
-    n.bind(0, over_plane(b, ReduceKind::kMax, n.input(0)));
+    n.bind(0, global_pool(b, ReduceKind::kMax, n.input(0)));
   });
   table.add("GlobalLpPool", [](OnnxNode& n, Builder& b) {
-    bind_lp_norm(n, b, [&](Value powers) { return over_plane(b, ReduceKind::kSum, powers); });
+    bind_lp_norm(n, b, [&](Value powers) { return global_pool(b, ReduceKind::kSum, powers); });
   });
 }
 
