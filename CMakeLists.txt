@@ -11,6 +11,8 @@ include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
 pippin_layer(base HOT LINKS pippin_fmt pippin_xxhash Threads::Threads)
+set_source_files_properties(src/base/version.cc PROPERTIES
+                            COMPILE_DEFINITIONS PIPPIN_VERSION="${PROJECT_VERSION}")
 pippin_layer(ir USES base)
 pippin_layer(eval HOT USES ir)
 pippin_layer(runtime HOT USES eval LINKS pippin_highway pippin_flatbuffers ${CMAKE_DL_LIBS})

@@ -1,0 +1,91 @@
+#include "analysis/export.h"
+
+#include <filesystem>
+
+#include "analysis/json.h"
+#include "base/require.h"
+#include "compiler/compile.h"
+#include "compiler/summary.h"
+#include "mil/opset.h"
+#include "mil/package.h"
+#include "runtime/session.h"
+
+namespace pippin {
+namespace fs = std::filesystem;
+namespace {
+
+int64_t size_on_disk(const std::string& path) {
+  if (!fs::is_directory(path)) return static_cast<int64_t>(fs::file_size(path));
+  int64_t total = 0;
+  for (const auto& entry : fs::recursive_directory_iterator(path)) {
+    if (entry.is_regular_file()) total += static_cast<int64_t>(entry.file_size());
+  }
+  return total;
+}
+
+void add_test_cases(const LoadedModel& loaded, const std::vector<Tensors>& bundle, Model& model) {
+  SessionOptions on_cpu;
+  on_cpu.backends = {};
+  Session session(runnable(loaded), on_cpu);
+  for (const Tensors& inputs : bundle) {
+    session.reset_state();
+    model.functions[0].test_cases.push_back(
+        {inputs, about_file(loaded.path, [&] { return session.run(inputs); })});
+  }
+}
+
+Exported export_package(const LoadedModel& loaded, const CompileOptions& options,
+                        const std::string& path) {
+  CompiledPackage compiled =
+      about_file(loaded.path, [&] { return compile_package(loaded.model().clone(), options); });
+  mil::write_package(compiled.package, path);
+  Partition whole{Backend::kCoreMl};
+  for (const mil::Operation& operation : compiled.package.functions[0].body.operations) {
+    if (operation.type != "const") whole.nodes.push_back(static_cast<int>(whole.nodes.size()));
+  }
+  std::string summary =
+      fmt::format("  Core ML  100% of the arithmetic: {} in {}, for {} and later\n",
+                  count_of(std::ssize(whole.nodes), "operation"), options.precision,
+                  mil::oldest_os(options.opset));
+  return {path, size_on_disk(path), std::move(summary), std::move(compiled.notes), {whole}};
+}
+
+}  // namespace
+
+bool names_package(std::string_view path) {
+  const std::string_view name = path.substr(0, path.find_last_not_of('/') + 1);
+  require(name.ends_with(".mlpackage") || path.ends_with(".pippin"),
+          "cannot tell what to write to {}\n  help: end the name in .mlpackage for Xcode, or in "
+          ".pippin for Pippin's runtime",
+          quote(path));
+  return name.ends_with(".mlpackage");
+}
+
+Exported export_model(const LoadedModel& loaded, const CompileOptions& options,
+                      const std::string& path, const std::vector<Tensors>& bundle) {
+  if (names_package(path)) {
+    require(bundle.empty(), "a package cannot hold test cases\n  help: write a .pippin program");
+    return export_package(loaded, options, path);
+  }
+  Model model = loaded.model().clone();
+  if (!bundle.empty()) add_test_cases(loaded, bundle, model);
+  CompiledProgram compiled =
+      about_file(loaded.path, [&] { return compile_program(std::move(model), options); });
+  compiled.program.save(path);
+  return {path, size_on_disk(path), to_string(summarize(compiled.program)),
+          std::move(compiled.notes), compiled.program.partitions()};
+}
+
+std::string to_json(const Exported& exported) {
+  JsonValue partitions = JsonValue::array();
+  for (const Partition& partition : exported.partitions) {
+    partitions.push({{"backend", to_string(partition.backend)}, {"nodes", partition.nodes.size()}});
+  }
+  return JsonValue{{"output", exported.path},
+                   {"bytes", exported.bytes},
+                   {"partitions", partitions},
+                   {"notes", exported.notes}}
+      .dump();
+}
+
+}  // namespace pippin

@@ -1,0 +1,29 @@
+// Compiling a loaded model to a file.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "analysis/inputs.h"
+#include "analysis/load.h"
+
+namespace pippin {
+
+struct Exported {
+  std::string path;
+  int64_t bytes = 0;
+  std::string summary;  // Lines that say what runs where.
+  Notes notes;
+  Partitions partitions;  // Of the first function.
+};
+
+// Throws unless the path ends in .mlpackage or .pippin. True for the first.
+bool names_package(std::string_view path);
+
+// `bundle` holds inputs to store in a program, along with what the source model gives for them.
+Exported export_model(const LoadedModel& loaded, const CompileOptions& options,
+                      const std::string& path, const std::vector<Tensors>& bundle = {});
+
+std::string to_json(const Exported& exported);
+
+}  // namespace pippin

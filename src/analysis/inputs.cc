@@ -1,0 +1,275 @@
+#include "analysis/inputs.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <random>
+
+#include "base/require.h"
+#include "compiler/shapes.h"
+#include "frontends/coreml/import.h"
+#include "io/npy.h"
+#include "io/zip.h"
+#include "ir/ops/index.h"
+
+namespace pippin {
+namespace {
+
+std::string describe_inputs(const Function& function) {
+  std::string text = function.inputs().empty() ? "the model takes no input" : "the model takes";
+  for (const auto& [name, input] : function.inputs()) {
+    text += fmt::format("\n    {}: {}", printable(name), input.type());
+  }
+  return text;
+}
+
+size_t input_index(const Function& function, std::string_view name) {
+  const auto inputs = function.inputs();
+  const auto found = std::find_if(inputs.begin(), inputs.end(),
+                                  [&](const NamedValue& input) { return input.name == name; });
+  require(found != inputs.end(), "there is no input {}\n  help: {}", quote(name),
+          describe_inputs(function));
+  return found - inputs.begin();
+}
+
+const ShapeRequest* find_request(const std::vector<ShapeRequest>& shapes, const std::string& name) {
+  const auto found = std::find_if(shapes.begin(), shapes.end(),
+                                  [&](const ShapeRequest& shape) { return shape.input == name; });
+  return found == shapes.end() ? nullptr : &*found;
+}
+
+Tensor conform_dtype(const NamedValue& input, const Tensor& given, Notes& notes) {
+  const DType from = given.dtype();
+  const DType to = input.value.dtype();
+  if (from == to) return given;
+  const std::string mismatch =
+      fmt::format("input {} is {}, but the model takes {}", quote(input.name), from, to);
+  require(is_float(from) == is_float(to), "{}\n  help: {}", mismatch,
+          from == DType::kU8 ? "pixels need a scale, which cannot be guessed: pass the picture "
+                               "itself with --mean and --std, or convert the array"
+                             : "convert the array");
+  require(fits(given, to), "{}, and some values do not fit", mismatch);
+  notes.push_back(mismatch + "; it was converted");
+  return given.cast(to);
+}
+
+std::string likely_fix(const Shape& expected, const Shape& given) {
+  const Shape batched = given.rank() + 1 == expected.rank() ? given.inserting(0, 1) : given;
+  const char* add_batch = batched == given ? "" : "add a batch axis (x[None]) and ";
+  if (may_equal(batched, expected)) return "add a batch axis: x[None]";
+  if (given.rank() == expected.rank() + 1 && given[0] == 1 && may_equal(given.from(1), expected)) {
+    return "drop the batch axis: x[0]";
+  }
+  if (batched.rank() == 4 && may_equal(permuted(batched, {0, 3, 1, 2}), expected)) {
+    return fmt::format("{}put channels first: x.transpose(0, 3, 1, 2)", add_batch);
+  }
+  if (batched.rank() == 4 && may_equal(permuted(batched, {0, 2, 3, 1}), expected)) {
+    return fmt::format("{}put channels last: x.transpose(0, 2, 3, 1)", add_batch);
+  }
+  return given.rank() == expected.rank()
+             ? "resize the input, or export the model again with this size"
+             : "reshape the array";
+}
+
+Tensor conform_shape(const NamedValue& input, const Tensor& given) {
+  const Shape& expected = input.value.shape();
+  const bool single = given.size() == 1 && given.rank() <= 1 && expected.rank() <= 1;
+  if (single && expected.element_count() == 1) return given.reshaped(expected.to_ints());
+  const auto fits_axis = [](const Dim& size, int64_t actual) {
+    return !size.is_static() || size == actual;  // The session explains the bounds of symbols.
+  };
+  const Ints& shape = given.shape();
+  if (!std::equal(expected.begin(), expected.end(), shape.begin(), shape.end(), fits_axis)) {
+    fail("input {} has shape {}, but the model takes {}\n  help: {}", quote(input.name), shape,
+         expected, likely_fix(expected, shape));
+  }
+  return given;
+}
+
+// The sizes that a package or program was compiled for first.
+void bind_compiled_sizes(const LoadedModel& loaded, const Function& function, Bindings& bindings) {
+  const int index = loaded.program.function_index(function.name);
+  for (const Partition& partition : loaded.program.partitions(index)) {
+    if (partition.variants.empty()) continue;
+    for (const auto& range : partition.variants[0].sizes) bindings.emplace(range.symbol, range.max);
+  }
+  if (!loaded.package) return;
+  const auto& features = loaded.package->functions[index].input_features;
+  for (size_t i = 0; i < std::min(features.size(), function.inputs().size()); ++i) {
+    unify(function.inputs()[i].value.shape(), features[i].shape, bindings);
+  }
+}
+
+// Integers are 0 or 1, which suits masks and flags, unless they index a table.
+int64_t integer_limit(const Graph& graph, Value input) {
+  int64_t limit = Dim::kUnbounded;
+  for (const Node node : graph.nodes()) {
+    const Gather* gather = node.as<Gather>();
+    if (!gather || node.input(1) != input) continue;
+    limit = std::min(limit, std::max<int64_t>(node.input(0).dim(gather->axis).lower_bound(), 1));
+  }
+  return limit == Dim::kUnbounded ? 2 : limit;
+}
+
+Tensor read_picture_input(const Model& model, const NamedValue& input, const Bytes& bytes,
+                          const InputFiles& files, Notes& notes) {
+  Ints shape;
+  for (const Dim& size : input.value.shape()) shape.push_back(size.is_static() ? size.value() : -1);
+  if (const ShapeRequest* request = find_request(files.shapes, input.name)) shape = request->max;
+
+  PictureOptions options = files.picture;
+  const auto colors = model.metadata.find(std::string(coreml::kImageKeyPrefix) + input.name);
+  const auto all_below = [](const std::vector<float>& values, float limit) {
+    return std::all_of(values.begin(), values.end(), [&](float v) { return v > 0 && v < limit; });
+  };
+  if (colors != model.metadata.end()) {
+    options.bgr |= colors->second == "bgr";
+  } else if (all_below(options.std, 1) && std::abs(options.mean.front()) <= 1) {
+    for (float& value : options.mean) value *= 255;
+    for (float& value : options.std) value *= 255;
+    notes.emplace_back("--std is below 1, so it and --mean apply to pixels from 0 to 1");
+  } else if (options.mean == PictureOptions().mean && options.std == PictureOptions().std &&
+             is_float(input.value.dtype())) {
+    notes.emplace_back("pixels are passed as 0 to 255; --mean and --std scale them");
+  }
+  return with_place(
+      [&] { return "input " + quote(input.name); },
+      [&] { return picture_to_tensor(read_picture(bytes), input.value.dtype(), shape, options); });
+}
+
+// Both a name and a path may hold '='.
+std::pair<std::string, std::string> split_argument(const Function& function,
+                                                   const std::string& argument) {
+  for (const NamedValue& input : function.inputs()) {
+    if (argument.starts_with(input.name + '=')) {
+      return {input.name, argument.substr(input.name.size() + 1)};
+    }
+  }
+  std::error_code ignored;
+  const size_t equals = argument.find('=');
+  if (equals != std::string::npos && !std::filesystem::exists(argument, ignored)) {
+    input_index(function, argument.substr(0, equals));  // Throws, listing the right names.
+  }
+  return {"", argument};
+}
+
+const NamedValue& first_missing(const Function& function, const NamedTensors& given) {
+  for (const NamedValue& input : function.inputs()) {
+    const auto is_it = [&](const NamedTensor& tensor) { return tensor.name == input.name; };
+    if (std::none_of(given.begin(), given.end(), is_it)) return input;
+  }
+  fail("there are too many inputs\n  help: {}", describe_inputs(function));
+}
+
+}  // namespace
+
+std::vector<ShapeRequest> parse_shapes(const std::vector<std::string>& texts,
+                                       const Function& function) {
+  std::vector<ShapeRequest> requests;
+  for (const std::string& text : texts) {
+    ShapeRequest& request = requests.emplace_back(parse_shape_request(text));
+    if (request.input.empty() && function.inputs().size() == 1) {
+      request.input = function.inputs()[0].name;
+    }
+  }
+  return requests;
+}
+
+std::vector<ShapeRequest> shapes_of(const Function& function, const Tensors& inputs) {
+  std::vector<ShapeRequest> requests;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto& [name, input] = function.inputs()[i];
+    if (!input.shape().is_static())
+      requests.push_back({name, inputs[i].shape(), inputs[i].shape()});
+  }
+  return requests;
+}
+
+Tensors conform_inputs(const Function& function, NamedTensors given, Notes& notes) {
+  Tensors inputs(function.inputs().size());
+  for (NamedTensor& tensor : given) {
+    if (tensor.name.empty()) tensor.name = first_missing(function, given).name;
+    const size_t index = input_index(function, tensor.name);
+    require(!inputs[index].defined(), "input {} is given twice", quote(tensor.name));
+    const NamedValue& input = function.inputs()[index];
+    inputs[index] = conform_dtype(input, conform_shape(input, tensor.tensor), notes);
+  }
+  if (given.size() < inputs.size()) {
+    fail("input {} is missing\n  help: {}", quote(first_missing(function, given).name),
+         describe_inputs(function));
+  }
+  return inputs;
+}
+
+Tensors seeded_inputs(const LoadedModel& loaded, const Function& function,
+                      const std::vector<ShapeRequest>& shapes, Notes& notes) {
+  require_known_inputs(loaded.model(), shapes);
+  Bindings sizes;
+  for (const auto& [name, input] : function.inputs()) {
+    const ShapeRequest* request = find_request(shapes, name);
+    if (request && !unify(input.shape(), request->max, sizes)) {
+      fail("--shape makes input {} {}, but the model takes {}", quote(name), request->max,
+           input.shape());
+    }
+  }
+  bind_compiled_sizes(loaded, function, sizes);
+
+  std::mt19937 bits(1);  // The standard fixes this engine's output, but no distribution's.
+  Tensors inputs;
+  for (const auto& [name, input] : function.inputs()) {
+    Shape shape = input.shape().substitute(sizes);
+    if (!shape.empty() && shape[0].is_symbol()) {
+      const int64_t batch = std::max<int64_t>(shape[0].lower_bound(), 1);
+      notes.push_back(fmt::format("the batch size is {}; --shape sets it", batch));
+      sizes.emplace(shape[0].name(), batch);
+      shape = shape.substitute(sizes);
+    }
+    require(shape.is_static(),
+            "input {} is {}, and random inputs need sizes\n  help: pass inputs with -i, or add "
+            "--shape {}={} with numbers",
+            quote(name), input.type(), printable(name), join(shape, "x"));
+    const bool floats = is_float(input.dtype());
+    const int64_t limit = floats ? 0 : integer_limit(function.graph, input);
+    std::vector<double> values(element_count(shape.to_ints()));
+    for (double& value : values) {
+      value =
+          floats ? static_cast<double>(bits() >> 8) * 0x1p-24 : static_cast<double>(bits() % limit);
+    }
+    inputs.push_back(Tensor::of(shape.to_ints(), values).cast(input.dtype()));
+  }
+  return inputs;
+}
+
+Tensors read_inputs(const Model& model, const Function& function, const InputFiles& files,
+                    Notes& notes) {
+  NamedTensors given;
+  for (const std::string& argument : files.arguments) {
+    const auto parts = split_argument(function, argument);
+    const std::string& name = parts.first;
+    about_file(parts.second, [&] {
+      const Bytes bytes = Bytes::map_file(parts.second);
+      if (is_zip(bytes.view())) {
+        NamedTensors arrays = read_npz(bytes);
+        require(name.empty() || arrays.size() == 1,
+                "it holds {}, so it cannot all be input {}\n  help: leave out the name",
+                count_of(std::ssize(arrays), "array"), quote(name));
+        for (NamedTensor& array : arrays) {
+          // NumPy numbers the arrays that were saved without names.
+          const bool numbered = array.name == fmt::format("arr_{}", given.size());
+          if (!name.empty() || numbered) array.name = name;
+          given.push_back(std::move(array));
+        }
+        return;
+      }
+      require(is_npy(bytes.view()) || is_picture(bytes.view()),
+              "this is not a .npy, .npz, PNG or JPEG file");
+      const NamedValue& input = name.empty() ? first_missing(function, given)
+                                             : function.inputs()[input_index(function, name)];
+      given.push_back({input.name, is_npy(bytes.view())
+                                       ? read_npy(bytes)
+                                       : read_picture_input(model, input, bytes, files, notes)});
+    });
+  }
+  return conform_inputs(function, std::move(given), notes);
+}
+
+}  // namespace pippin

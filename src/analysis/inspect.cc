@@ -1,0 +1,168 @@
+#include "analysis/inspect.h"
+
+#include <algorithm>
+#include <map>
+
+#include "analysis/json.h"
+#include "analysis/table.h"
+#include "compiler/compile.h"
+#include "compiler/summary.h"
+#include "ir/ops/core.h"
+#include "mil/opset.h"
+
+namespace pippin {
+namespace {
+
+struct Census {
+  std::vector<std::pair<std::string, int>> ops;  // The commonest first.
+  int nodes = 0;
+  int64_t parameters = 0;
+};
+
+Census take_census(const Graph& graph) {
+  Census census;
+  std::map<std::string, int> counts;
+  for (const Node node : graph.nodes()) {
+    if (const Constant* constant = node.as<Constant>()) {
+      census.parameters += constant->value.size();
+    } else if (!node.as<Input>()) {
+      ++counts[std::string(node.op().name())];
+      ++census.nodes;
+    }
+  }
+  census.ops.assign(counts.begin(), counts.end());
+  std::stable_sort(census.ops.begin(), census.ops.end(),
+                   [](const auto& a, const auto& b) { return a.second > b.second; });
+  return census;
+}
+
+const Function& function_of(const Inspection& inspection) {
+  return inspection.program.model().functions[inspection.function];
+}
+
+bool lacks_a_size(const Function& function, const CompileOptions& options) {
+  const auto is_open = [](const NamedValue& input) { return !input.value.shape().is_static(); };
+  return options.shapes.empty() &&
+         std::any_of(function.inputs().begin(), function.inputs().end(), is_open);
+}
+
+std::string interface_table(std::span<const NamedValue> values) {
+  Table table;
+  for (const auto& [name, value] : values) table.push_back({name, to_string(value.type())});
+  return format_table(table);
+}
+
+JsonValue interface_json(std::span<const NamedValue> values) {
+  JsonValue list = JsonValue::array();
+  for (const auto& [name, value] : values) {
+    JsonValue shape = JsonValue::array();
+    for (const Dim& size : value.shape()) {
+      shape.push(size.is_static() ? JsonValue(size.value()) : JsonValue(to_string(size)));
+    }
+    list.push({{"name", name}, {"dtype", to_string(value.dtype())}, {"shape", shape}});
+  }
+  return list;
+}
+
+JsonValue partitions_json(const Graph& graph, const Partitions& partitions) {
+  const std::vector<Summary::Cut> cuts = find_cuts(graph, partitions);
+  JsonValue list = JsonValue::array();
+  auto cut = cuts.begin();
+  for (int i = 0; i < std::ssize(partitions); ++i) {
+    JsonValue reasons = JsonValue::array();
+    for (; cut != cuts.end() && cut->partition == i; ++cut) {
+      for (const Source& source : cut->sources) {
+        reasons.push({{"node", source.name}, {"op", source.op_type}, {"reason", cut->reason}});
+      }
+    }
+    list.push({{"backend", to_string(partitions[i].backend)},
+               {"nodes", partitions[i].nodes.size()},
+               {"variants", partitions[i].variants.size()},
+               {"reasons", reasons}});
+  }
+  return list;
+}
+
+}  // namespace
+
+Inspection inspect_model(const LoadedModel& loaded, const CompileOptions& options,
+                         const std::string& function) {
+  const Function& source = loaded.function(function);
+  const int index = loaded.program.function_index(function);
+  Inspection inspection{loaded.path, loaded.format, loaded.program, index};
+  if (loaded.is_source()) {
+    try {
+      CompiledProgram compiled =
+          about_file(loaded.path, [&] { return compile_program(loaded.model().clone(), options); });
+      inspection.program = compiled.program;
+      inspection.notes = compiled.notes;
+    } catch (const Error& error) {
+      if (!lacks_a_size(source, options)) throw;
+      inspection.program = runnable(loaded);
+      inspection.notes = {fmt::format("shown for the CPU alone: {}", error.what())};
+    }
+  }
+  inspection.partitions = inspection.program.partitions(index);
+  if (loaded.package) {
+    for (Partition& partition : inspection.partitions) partition.backend = Backend::kCoreMl;
+    if (!loaded.package->neural_network) {
+      inspection.oldest_os = mil::oldest_os(loaded.package->functions[index].opset);
+    }
+  }
+  return inspection;
+}
+
+std::string to_string(const Inspection& inspection) {
+  const Function& function = function_of(inspection);
+  const Census census = take_census(function.graph);
+  std::string text =
+      fmt::format("{}: {}, {}, {}\n", printable(inspection.path), inspection.format,
+                  count_of(census.nodes, "node"), count_of(census.parameters, "parameter"));
+  if (const auto& all = inspection.program.model().functions; all.size() > 1) {
+    std::vector<std::string> names;
+    for (const Function& each : all) names.push_back(printable(each.name));
+    text += fmt::format("functions: {}; this is {}\n", join(names), printable(function.name));
+  }
+  text += "inputs\n" + interface_table(function.inputs());
+  text += "outputs\n" + interface_table(function.outputs());
+  if (!function.initial_state.empty()) {
+    const std::span all_inputs(function.graph.inputs());
+    text += "state\n" + interface_table(all_inputs.last(function.initial_state.size()));
+  }
+  std::vector<std::string> ops;
+  for (const auto& [name, count] : census.ops) ops.push_back(fmt::format("{} {}", count, name));
+  text += fmt::format("ops\n  {}\n", join(ops));
+  if (inspection.format != Format::kCoreMl) {
+    text += "back ends\n" + to_string(summarize(inspection.program, inspection.function));
+  } else if (!inspection.oldest_os.empty()) {
+    text += fmt::format("Core ML from {}\n", inspection.oldest_os);
+  }
+  return text;
+}
+
+std::string to_json(const Inspection& inspection) {
+  const Function& function = function_of(inspection);
+  const Census census = take_census(function.graph);
+  JsonValue functions = JsonValue::array();
+  for (const Function& each : inspection.program.model().functions) functions.push(each.name);
+  JsonValue ops;
+  for (const auto& [name, count] : census.ops) ops.set(name, count);
+  JsonValue shares;
+  for (const Summary::Share& share : summarize(inspection.program, inspection.function).shares) {
+    const Backend backend = inspection.format == Format::kCoreMl ? Backend::kCoreMl : share.backend;
+    shares.set(std::string(to_string(backend)), share.arithmetic);
+  }
+  return JsonValue{{"format", to_string(inspection.format)},
+                   {"functions", functions},
+                   {"inputs", interface_json(function.inputs())},
+                   {"outputs", interface_json(function.outputs())},
+                   {"nodes", census.nodes},
+                   {"parameters", census.parameters},
+                   {"ops", ops},
+                   {"partitions", partitions_json(function.graph, inspection.partitions)},
+                   {"arithmetic", shares},
+                   {"notes", inspection.notes}}
+      .dump();
+}
+
+}  // namespace pippin

@@ -1,0 +1,25 @@
+// Showing what a run gave.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/tensor.h"
+
+namespace pippin {
+
+struct RankedClass {
+  int64_t index = 0;
+  std::string label;
+  double probability = 0;  // The score itself, or its softmax if the scores are not probabilities.
+};
+
+// The best classes in the first output that has one score for each label, for its first batch item.
+std::vector<RankedClass> top_classes(const NamedTensors& outputs,
+                                     const std::vector<std::string>& labels, int count);
+
+std::string describe_classes(const std::vector<RankedClass>& classes);
+std::string describe_outputs(const NamedTensors& outputs);
+std::string results_json(const NamedTensors& outputs, const std::vector<RankedClass>& classes);
+
+}  // namespace pippin

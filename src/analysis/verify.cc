@@ -1,0 +1,233 @@
+#include "analysis/verify.h"
+
+#include <algorithm>
+
+#include "analysis/json.h"
+#include "analysis/simulator.h"
+#include "analysis/table.h"
+#include "base/require.h"
+#include "compiler/compile.h"
+#include "ir/builder.h"
+#include "ir/ops/core.h"
+#include "runtime/session.h"
+
+namespace pippin {
+namespace {
+
+DType without_fp16(DType dtype) { return dtype == DType::kF16 ? DType::kF32 : dtype; }
+
+Graph widened_graph(const Graph& graph, bool keep_interface);
+
+Op widened_op(const Op& original) {
+  const Op op = original.clone();
+  for (const Field& field : op.fields()) {
+    if (const auto* value = std::get_if<EnumRef>(&field.value)) {
+      if (value->names.data() != enum_names(DType{}).data()) continue;
+      *value->value = static_cast<uint8_t>(without_fp16(static_cast<DType>(*value->value)));
+    } else if (Tensor* const* tensor = std::get_if<Tensor*>(&field.value)) {
+      **tensor = (*tensor)->widened(without_fp16((*tensor)->dtype()));
+    } else if (Types* const* types = std::get_if<Types*>(&field.value)) {
+      for (TensorType& type : **types) type.dtype = without_fp16(type.dtype);
+    } else if (Region* const* region = std::get_if<Region*>(&field.value)) {
+      **region = std::make_shared<Graph>(widened_graph(***region, false));
+    }
+  }
+  return op;
+}
+
+Graph widened_graph(const Graph& graph, bool keep_interface) {
+  Graph copy;
+  Builder b(copy);
+  Values twins(graph.value_count());
+  for (const Node node : graph.nodes()) {
+    Values inputs;
+    for (const Value input : node.inputs()) inputs.push_back(twins[input.id()]);
+    b.set_source(node.source_ref());
+    const bool keep = keep_interface && node.as<Input>();
+    const Values results = b.add_results(keep ? node.op() : widened_op(node.op()), inputs);
+    for (const Value result : results) {
+      twins[node.result(result.index()).id()] = b.cast(result, without_fp16(result.dtype()));
+    }
+  }
+  for (const auto& [name, output] : graph.outputs()) {
+    const Value twin = twins[output.id()];
+    b.output(name, keep_interface ? b.cast(twin, output.dtype()) : twin);
+  }
+  return copy;
+}
+
+// Pairs by name, or by position for a foreign package that spells its source's names
+// differently.
+std::vector<size_t> match_by_name(std::span<const NamedValue> wanted,
+                                  std::span<const NamedValue> offered, std::string_view role) {
+  require(wanted.size() == offered.size(), "one model has {} and the other {}",
+          count_of(std::ssize(wanted), role), offered.size());
+  std::vector<size_t> order;
+  for (const NamedValue& value : wanted) {
+    const auto found = std::find_if(offered.begin(), offered.end(), [&](const NamedValue& other) {
+      return other.name == value.name;
+    });
+    order.push_back(found - offered.begin());
+  }
+  if (std::find(order.begin(), order.end(), offered.size()) != order.end()) {
+    for (size_t i = 0; i < order.size(); ++i) order[i] = i;
+  }
+  return order;
+}
+
+SessionOptions cpu_session(const VerifyOptions& options) {
+  SessionOptions session;
+  session.function = options.function;
+  session.threads = options.threads;
+  session.backends = {};
+  return session;
+}
+
+// What `reference` gives for the inputs of `function`, in the order of that function's outputs.
+Tensors reference_outputs(const Program& reference, const Function& function, const Tensors& inputs,
+                          const VerifyOptions& options, Notes& notes) {
+  Session session(reference, cpu_session(options));
+  const Function& own = session.function();
+  NamedTensors given;
+  for (const size_t index : match_by_name(own.inputs(), function.inputs(), "input")) {
+    given.push_back({own.inputs()[given.size()].name, inputs[index]});
+  }
+  const Tensors& results = session.run(conform_inputs(own, given, notes));
+  Tensors outputs;
+  for (const size_t index : match_by_name(function.outputs(), own.outputs(), "output")) {
+    outputs.push_back(results[index]);
+  }
+  return outputs;
+}
+
+Program own_reference(const LoadedModel& model, Verification& report) {
+  if (model.format != Format::kCoreMl) {
+    report.reference = model.is_source() ? "the source on the CPU" : "its own graph on the CPU";
+    return runnable(model);
+  }
+  report.reference = "the same package with nothing rounded to fp16";
+  report.notes.emplace_back("this measures only what fp16 loses; --against SOURCE checks the rest");
+  Model wide = model.model().clone();
+  for (Function& function : wide.functions) function.graph = without_fp16(function.graph);
+  return Program(std::move(wide));
+}
+
+Program subject_program(const LoadedModel& model, const Function& function, const Tensors& inputs,
+                        const VerifyOptions& options, Verification& report) {
+  if (!model.is_source()) {
+    report.subject = model.package ? "the package (simulated)" : "the program (simulated)";
+    return model.program;
+  }
+  CompileOptions compile = options.compile;
+  if (compile.shapes.empty()) compile.shapes = shapes_of(function, inputs);
+  CompiledProgram compiled = compile_program(model.model().clone(), compile);
+  report.notes.insert(report.notes.end(), compiled.notes.begin(), compiled.notes.end());
+  report.subject = fmt::format("the {} Core ML form (simulated)", compile.precision);
+  return compiled.program;
+}
+
+void note_cpu_work(const Session& session, Notes& notes) {
+  bool any_delegate = false;
+  for (const Placement& placement : session.placements()) {
+    any_delegate |= placement.ran_on != Backend::kCpu;
+    if (placement.reason.empty()) continue;
+    notes.push_back(
+        fmt::format("a {} partition ran on the CPU: {}", placement.compiled_for, placement.reason));
+  }
+  if (!any_delegate) notes.emplace_back("everything ran on the CPU, so no Core ML was checked");
+}
+
+}  // namespace
+
+Graph without_fp16(const Graph& graph) { return widened_graph(graph, true); }
+
+bool Verification::ok() const {
+  return std::all_of(outputs.begin(), outputs.end(), [](const Comparison& c) { return c.ok(); });
+}
+
+Verification verify_model(const LoadedModel& model, const LoadedModel* against,
+                          const VerifyOptions& options) {
+  const Function& function = model.function(options.function);
+  Verification report;
+  std::vector<TestCase> cases = function.test_cases;
+  if (options.inputs) cases = {{*options.inputs, {}}};
+  const bool replay = !options.inputs && !cases.empty() && !against;
+  if (cases.empty()) {
+    cases = {
+        {about_file(
+             model.path,
+             [&] { return seeded_inputs(model, function, options.compile.shapes, report.notes); }),
+         {}}};
+  }
+  if (replay) {
+    report.reference = count_of(std::ssize(cases), "bundled case");
+  } else {
+    const Program reference = against ? runnable(*against) : own_reference(model, report);
+    if (against) report.reference = printable(against->path) + " on the CPU";
+    about_file(against ? against->path : model.path, [&] {
+      for (TestCase& test : cases) {
+        test.outputs = reference_outputs(reference, function, test.inputs, options, report.notes);
+      }
+    });
+  }
+
+  about_file(model.path, [&] {
+    SessionOptions simulated = cpu_session(options);
+    simulated.backends = {Backend::kCoreMl};
+    simulated.delegates = {make_coreml_simulator(options.threads)};
+    Session session(subject_program(model, function, cases[0].inputs, options, report), simulated);
+    for (size_t i = 0; i < cases.size(); ++i) {
+      session.reset_state();
+      const Tensors& actual = session.run(cases[i].inputs);
+      require(actual.size() == cases[i].outputs.size(), "bundled case {} has {}, not {}", i + 1,
+              count_of(std::ssize(cases[i].outputs), "output"), actual.size());
+      for (size_t k = 0; k < actual.size(); ++k) {
+        std::string name = function.outputs()[k].name;
+        if (cases.size() > 1) name += fmt::format(" (case {})", i + 1);
+        report.outputs.push_back(compare(name, actual[k], cases[i].outputs[k], options.min_psnr));
+      }
+    }
+    if (!model.package) note_cpu_work(session, report.notes);
+  });
+  for (const Comparison& output : report.outputs) {
+    if (output.peak > 0 || options.inputs || replay) continue;
+    report.notes.push_back(fmt::format(
+        "output {} is all zero on random inputs, which proves little; pass real ones with -i",
+        quote(output.name)));
+  }
+  return report;
+}
+
+std::string to_string(const Verification& verification) {
+  Table table{{"output", "type", "max error", "PSNR", ""}};
+  for (const Comparison& output : verification.outputs) {
+    table.push_back(
+        {output.name, output.type, fmt::format("{:.3g}", output.max_error),
+         output.psnr_db == kExactPsnr ? "exact" : fmt::format("{:.1f} dB", output.psnr_db),
+         output.ok() ? "ok" : "FAILED: " + output.problem});
+  }
+  return fmt::format("{}{}: {} {} {}\n", format_table(table), verification.ok() ? "ok" : "FAILED",
+                     verification.subject, verification.ok() ? "agrees with" : "differs from",
+                     verification.reference);
+}
+
+std::string to_json(const Verification& verification) {
+  JsonValue outputs = JsonValue::array();
+  for (const Comparison& output : verification.outputs) {
+    outputs.push({{"name", output.name},
+                  {"type", output.type},
+                  {"ok", output.ok()},
+                  {"psnr_db", output.psnr_db},
+                  {"max_error", output.max_error},
+                  {"non_finite", output.non_finite},
+                  {"problem", output.problem}});
+  }
+  return JsonValue{{"ok", verification.ok()},
+                   {"subject", verification.subject},
+                   {"reference", verification.reference},
+                   {"outputs", outputs},
+                   {"notes", verification.notes}}
+      .dump();
+}
+
+}  // namespace pippin

@@ -1,0 +1,42 @@
+// Whether a model's Core ML form computes what its source does. Core ML is simulated.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analysis/compare.h"
+#include "analysis/inputs.h"
+#include "analysis/load.h"
+
+namespace pippin {
+
+struct VerifyOptions {
+  CompileOptions compile;  // For a source model, which is compiled first.
+  std::string function;
+  std::optional<Tensors> inputs;  // Without them: the model's bundled cases, or else seeded inputs.
+  double min_psnr = kDefaultMinPsnr;
+  int threads = 0;
+};
+
+struct Verification {
+  std::string subject;    // What ran, such as "the package (simulated)".
+  std::string reference;  // What it was held to.
+  std::vector<Comparison> outputs;
+  Notes notes;
+
+  bool ok() const;
+};
+
+// The reference is `against` if there is one. Otherwise it is the bundled outputs, a source model's
+// or program's own graph on the CPU, or a package's own graph with nothing rounded to fp16.
+Verification verify_model(const LoadedModel& model, const LoadedModel* against,
+                          const VerifyOptions& options);
+
+std::string to_string(const Verification& verification);  // A table, for a terminal.
+std::string to_json(const Verification& verification);
+
+// The graph with every f16 value in f32, except at its interface.
+Graph without_fp16(const Graph& graph);
+
+}  // namespace pippin

@@ -1,0 +1,74 @@
+#include "analysis/timing.h"
+#include "base/output_file.h"
+#include "base/thread_pool.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
+
+namespace pippin::cli {
+namespace {
+
+class BenchCommand : public Command {
+  Description describe() const override {
+    return {"bench", "Time a model on this machine",
+            "  pippin bench model.onnx --threads 1\n"
+            "  pippin bench model.onnx --shape x=1x3x640x640 --profile"};
+  }
+
+  void declare(Options options) override {
+    model_.declare(options);
+    options.add({"--runs", "N", "Timed runs (default: as many as fit in --seconds)"}, timing_.runs);
+    options.add({"--seconds", "S", "How long to keep timing (default: 1)"}, timing_.seconds);
+    options.add({"--warmup", "N", "Untimed runs after the first (default: 3)"}, timing_.warmup);
+    options.flag("--profile", "Show time, GFLOP/s and kernel for each layer", timing_.profile);
+    options.add({"--trace", "OUT.json", "Write the profile as a Chrome trace"}, trace_);
+    session_.declare(options);
+    inputs_.declare(options);
+    compile_.declare(options);
+  }
+
+  Status run() override {
+    const Stopwatch reading;
+    const LoadedModel loaded = model_.load();
+    const double read_ms = reading.elapsed_ms();
+    const Tensors inputs = gather_inputs(loaded);
+    const Stopwatch opening;
+    Session session = session_.open(loaded, model_, compile_, inputs);
+    const double load_ms = read_ms + opening.elapsed_ms();
+
+    timing_.profile |= !trace_.empty();
+    Timing timing = about_file(loaded.path, [&] { return time_session(session, inputs, timing_); });
+    timing.load_ms = load_ms;
+    timing.threads = session_.threads > 0 ? session_.threads : available_cores();
+    print_fallbacks(session);
+    if (loaded.package || session_.simulate) {
+      print_notes({"this times the simulator, which says nothing of a device's speed"});
+    }
+    if (!trace_.empty()) write_file(trace_, to_chrome_trace(timing));
+    fmt::print("{}", model_.json ? to_json(timing) : to_string(timing));
+    return kFine;
+  }
+
+  Tensors gather_inputs(const LoadedModel& loaded) const {
+    const Function& function = loaded.function(model_.function);
+    const std::vector<ShapeRequest> shapes = compile_.resolve(function).shapes;
+    if (auto given = inputs_.read(loaded, function, shapes)) return *given;
+    Notes notes;
+    Tensors inputs =
+        about_file(loaded.path, [&] { return seeded_inputs(loaded, function, shapes, notes); });
+    print_notes(notes);
+    return inputs;
+  }
+
+  ModelFlags model_;
+  InputFlags inputs_;
+  CompileFlags compile_;
+  SessionFlags session_;
+  TimingOptions timing_;
+  std::string trace_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> bench_command() { return std::make_unique<BenchCommand>(); }
+
+}  // namespace pippin::cli

@@ -1,0 +1,44 @@
+#include "cli/cli.h"
+
+#include <cstdio>
+#include <new>
+#include <system_error>
+
+#include "base/require.h"
+#include "cli/commands.h"
+
+namespace pippin::cli {
+
+int main(int argc, const char* const* argv) {
+  const auto report = [](Status status, std::string_view message) {
+    std::fputs(fmt::format("error: {}\n", message).c_str(), stderr);
+    return status;
+  };
+  try {
+    Commands commands;
+    for (const auto make : {
+             compile_command,
+             run_command,
+             verify_command,
+             inspect_command,
+             bench_command,
+         }) {
+      commands.push_back(make());
+    }
+    const Status status = dispatch(commands, argc, argv);
+    require(std::fflush(stdout) == 0, "cannot write to standard output");
+    return status;
+  } catch (const Error& error) {
+    return report(kBadInput, error.what());
+  } catch (const std::bad_alloc&) {
+    return report(kBadInput, "out of memory\n  help: use smaller inputs, or a larger machine");
+  } catch (const std::system_error& error) {
+    return report(kBadInput, error.what());
+  } catch (const std::exception& error) {
+    return report(kBug, fmt::format("{}\n  help: this is a bug in Pippin; please report it with "
+                                    "the command and, if you can, the model",
+                                    error.what()));
+  }
+}
+
+}  // namespace pippin::cli

@@ -1,0 +1,14 @@
+// One file for each command.
+#pragma once
+
+#include "cli/command.h"
+
+namespace pippin::cli {
+
+std::unique_ptr<Command> compile_command();
+std::unique_ptr<Command> run_command();
+std::unique_ptr<Command> verify_command();
+std::unique_ptr<Command> inspect_command();
+std::unique_ptr<Command> bench_command();
+
+}  // namespace pippin::cli

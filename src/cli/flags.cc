@@ -1,0 +1,171 @@
+#include "cli/flags.h"
+
+#include <cmath>
+#include <cstdlib>
+
+#include "analysis/simulator.h"
+#include "base/require.h"
+#include "compiler/compile.h"
+#include "io/text.h"
+#include "mil/opset.h"
+
+namespace pippin::cli {
+namespace {
+
+std::vector<std::string> split_commas(std::string_view text) {
+  std::vector<std::string> items;
+  for (size_t start = 0; start <= text.size();) {
+    const size_t end = std::min(text.find(',', start), text.size());
+    items.emplace_back(trimmed(text.substr(start, end - start)));
+    start = end + 1;
+  }
+  return items;
+}
+
+std::set<std::string> name_set(const std::vector<std::string>& lists) {
+  std::set<std::string> names;
+  for (const std::string& list : lists) {
+    for (const std::string& name : split_commas(list)) names.insert(name);
+  }
+  return names;
+}
+
+template <NamedEnum E>
+E parse_choice(std::string_view flag, std::string_view text) {
+  const std::optional<E> value = parse_enum<E>(text);
+  require(value.has_value(), "{} {} is not one of {}", flag, quote(text), join(enum_names(E{})));
+  return *value;
+}
+
+std::vector<Backend> parse_backends(std::string_view text) {
+  std::vector<Backend> backends;
+  for (const std::string& name : split_commas(text)) {
+    backends.push_back(parse_choice<Backend>("--backend", name));
+  }
+  return backends;
+}
+
+std::vector<float> parse_floats(std::string_view flag, std::string_view text) {
+  std::vector<float> values;
+  for (const std::string& item : split_commas(text)) {
+    char* end = nullptr;
+    values.push_back(std::strtof(item.c_str(), &end));
+    require(!item.empty() && *end == '\0' && std::isfinite(values.back()),
+            "{} {}: expected one number, or three with commas between", flag, quote(text));
+  }
+  return values;
+}
+
+}  // namespace
+
+void print_notes(const Notes& notes) {
+  for (const std::string& note : notes) {
+    fmt::print(stderr, "{}{}\n", note.starts_with("warning") ? "" : "note: ", note);
+  }
+}
+
+void declare_threads(Options options, int& threads) {
+  options.add({"--threads", "N", "CPU threads (default: every core)"}, threads);
+}
+
+void ModelFlags::declare(Options options) {
+  options.add({"model", "MODEL", "The model", true}, path);
+  options.add({"--function", "NAME", "Which function, if the model has several"}, function);
+  options.flag("--json", "Print the result as JSON", json);
+}
+
+LoadedModel ModelFlags::load() const {
+  LoadedModel loaded = load_model(path);
+  print_notes(loaded.model().notes);
+  return loaded;
+}
+
+void CompileFlags::declare(Options options) {
+  options = options.under("Compiling");
+  options.add({"--backend", "LIST", "In order of preference (default: coreml,cpu)"}, backends);
+  options.add({"--min-os", "OS", "ios15 to ios26, or macos12 to macos26 (default: ios17)"}, min_os);
+  options.add({"--precision", "TYPE", "fp16 (default) or fp32"}, precision);
+  options.add({"--shape", "NAME=SIZES", "x=1x3x640x640; repeat for several, 1x1..512 for a range"},
+              shapes);
+  options.add({"--cpu-ops", "LIST", "Keep these op types on the CPU"}, cpu_ops);
+  options.add({"--cpu-nodes", "LIST", "Keep these source layers on the CPU"}, cpu_nodes);
+  options.flag("--require-full", "Make any fallback to the CPU an error", require_full);
+  options.flag("--keep-small-partitions", "Delegate even parts too small to pay for their copies",
+               keep_small_partitions);
+}
+
+CompileOptions CompileFlags::resolve(const Function& function) const {
+  CompileOptions options;
+  if (!backends.empty()) options.backends = parse_backends(backends);
+  options.opset = mil::parse_min_os(min_os);
+  options.precision = parse_choice<Precision>("--precision", precision);
+  options.shapes = parse_shapes(shapes, function);
+  options.cpu_ops = name_set(cpu_ops);
+  options.cpu_nodes = name_set(cpu_nodes);
+  options.require_full = require_full;
+  options.keep_small_partitions = keep_small_partitions;
+  return options;
+}
+
+void InputFlags::declare(Options options) {
+  options = options.under("Inputs");
+  options.add({"-i,--input", "IN", "inputs.npz, or [NAME=]FILE for a .npy, PNG or JPEG"}, files);
+  options.add({"--mean", "M[,M,M]", "A picture becomes (pixel - mean) / std, pixels being 0..255"},
+              mean);
+  options.add({"--std", "S[,S,S]", "Below 1, it and the mean are taken for pixels of 0..1"}, std);
+  options.flag("--bgr", "Order a picture's channels blue, green, red", bgr);
+}
+
+std::optional<Tensors> InputFlags::read(const LoadedModel& loaded, const Function& function,
+                                        const std::vector<ShapeRequest>& shapes) const {
+  if (files.empty()) return std::nullopt;
+  InputFiles sources{files, {}, shapes};
+  if (!mean.empty()) sources.picture.mean = parse_floats("--mean", mean);
+  if (!std.empty()) sources.picture.std = parse_floats("--std", std);
+  sources.picture.bgr = bgr;
+  Notes notes;
+  Tensors inputs = about_file(
+      loaded.path, [&] { return read_inputs(loaded.model(), function, sources, notes); });
+  print_notes(notes);
+  return inputs;
+}
+
+void SessionFlags::declare(Options options) {
+  declare_threads(options, threads);
+  options.flag("--simulate", "Run the Core ML parts in Pippin's simulator", simulate);
+  options.flag("--strict", "Fail if a part cannot run on the back end it was compiled for", strict);
+}
+
+Session SessionFlags::open(const LoadedModel& loaded, const ModelFlags& model,
+                           const CompileFlags& compile, const Tensors& inputs) const {
+  require(threads >= 0 && threads <= 1024, "--threads {} is not from 1 to 1024", threads);
+  SessionOptions options;
+  options.function = model.function;
+  options.threads = threads;
+  options.strict = strict;
+  if (!compile.backends.empty()) options.backends = parse_backends(compile.backends);
+  if (simulate) options.delegates.insert(options.delegates.begin(), make_coreml_simulator(threads));
+  if (!loaded.is_source() || (compile.backends.empty() && !simulate)) {
+    return Session(runnable(loaded), options);
+  }
+  const Function& function = loaded.function(model.function);
+  CompileOptions target = compile.resolve(function);
+  if (target.backends == std::vector{Backend::kCpu}) return Session(runnable(loaded), options);
+  if (target.shapes.empty()) target.shapes = shapes_of(function, inputs);
+  const CompiledProgram compiled =
+      about_file(loaded.path, [&] { return compile_program(loaded.model().clone(), target); });
+  print_notes(compiled.notes);
+  return Session(compiled.program, options);
+}
+
+void print_fallbacks(const Session& session) {
+  std::set<std::string> notes;
+  for (const Placement& placement : session.placements()) {
+    if (placement.reason.empty()) continue;
+    notes.insert(
+        fmt::format("a {} partition ran on the CPU: {}", placement.compiled_for, placement.reason));
+  }
+  print_notes({notes.begin(), notes.end()});
+}
+
+}  // namespace pippin::cli

@@ -1,0 +1,68 @@
+// Options that several commands share.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analysis/inputs.h"
+#include "analysis/load.h"
+#include "cli/command.h"
+#include "runtime/session.h"
+
+namespace pippin::cli {
+
+void print_notes(const Notes& notes);  // To standard error.
+
+struct ModelFlags {
+  std::string path;
+  std::string function;
+  bool json = false;
+
+  void declare(Options options);
+  LoadedModel load() const;  // Prints the front end's notes.
+};
+
+struct CompileFlags {
+  std::string backends;
+  std::string min_os = "ios17";
+  std::string precision = "fp16";
+  std::vector<std::string> shapes;
+  std::vector<std::string> cpu_ops;
+  std::vector<std::string> cpu_nodes;
+  bool require_full = false;
+  bool keep_small_partitions = false;
+
+  void declare(Options options);
+  CompileOptions resolve(const Function& function) const;
+};
+
+struct InputFlags {
+  std::vector<std::string> files;
+  std::string mean;
+  std::string std;
+  bool bgr = false;
+
+  void declare(Options options);
+  // Nothing if no input was named.
+  std::optional<Tensors> read(const LoadedModel& loaded, const Function& function,
+                              const std::vector<ShapeRequest>& shapes) const;
+};
+
+struct SessionFlags {
+  int threads = 0;
+  bool simulate = false;
+  bool strict = false;
+
+  void declare(Options options);
+  // A source model runs on the CPU in its own precision, unless a back end is asked for.
+  Session open(const LoadedModel& loaded, const ModelFlags& model, const CompileFlags& compile,
+               const Tensors& inputs) const;
+};
+
+void declare_threads(Options options, int& threads);
+
+// Says why any partition did not run where it was compiled for.
+void print_fallbacks(const Session& session);
+
+}  // namespace pippin::cli

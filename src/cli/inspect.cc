@@ -1,0 +1,49 @@
+#include "analysis/inspect.h"
+
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "ir/text.h"
+
+namespace pippin::cli {
+namespace {
+
+class InspectCommand : public Command {
+  Description describe() const override {
+    return {"inspect", "Show a model's interface, and what runs where and why",
+            "  pippin inspect model.onnx --shape x=1x3x640x640\n"
+            "  pippin inspect model.pippin --json"};
+  }
+
+  void declare(Options options) override {
+    model_.declare(options);
+    options.flag("--ir", "Print the optimized graph as text", ir_);
+    compile_.declare(options);
+  }
+
+  Status run() override {
+    const LoadedModel loaded = model_.load();
+    if (ir_) return print_ir(loaded);
+    const Inspection inspection =
+        inspect_model(loaded, compile_.resolve(loaded.function(model_.function)), model_.function);
+    print_notes(inspection.notes);
+    fmt::print("{}", model_.json ? to_json(inspection) : to_string(inspection));
+    return kFine;
+  }
+
+  Status print_ir(const LoadedModel& loaded) const {
+    const Program program = runnable(loaded);
+    const Graph& graph = program.model().functions[program.function_index(model_.function)].graph;
+    fmt::print("{}", to_text(graph, {.sources = true, .types = true, .max_elements = 8}));
+    return kFine;
+  }
+
+  ModelFlags model_;
+  CompileFlags compile_;
+  bool ir_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> inspect_command() { return std::make_unique<InspectCommand>(); }
+
+}  // namespace pippin::cli

@@ -1,0 +1,108 @@
+#include "analysis/results.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "eval/interpreter.h"
+#include "frontends/coreml/import.h"
+#include "io/labels.h"
+#include "io/npy.h"
+
+namespace pippin::cli {
+namespace {
+
+Tensors run_reference(const Function& function, Tensors inputs) {
+  inputs.insert(inputs.end(), function.initial_state.begin(), function.initial_state.end());
+  return eval::run(function.graph, inputs);
+}
+
+class RunCommand : public Command {
+  Description describe() const override {
+    return {"run", "Run a model on arrays or a picture; a package is simulated",
+            "  pippin run model.onnx -i inputs.npz -o outputs.npz\n"
+            "  pippin run model.pippin -i ids=ids.npy -i mask=mask.npy --simulate\n"
+            "  pippin run model.mlpackage -i cat.jpg --mean 127.5 --std 127.5 --labels labels.txt"};
+  }
+
+  void declare(Options options) override {
+    model_.declare(options);
+    options.add({"-o,--output", "OUT.npz", "Save the outputs, rather than summarise them"},
+                output_);
+    options.add({"--labels", "FILE", "Print the best classes; one label a line"}, labels_);
+    options.add({"--top", "N", "How many classes (default: 5)"}, top_);
+    session_.declare(options);
+    options.flag("--reference", "Use only the plain reference kernels, with no passes", reference_);
+    inputs_.declare(options);
+    compile_.declare(options);
+  }
+
+  Status run() override {
+    const LoadedModel loaded = model_.load();
+    const std::vector<std::string> labels = read_labels(loaded.model());
+    const NamedTensors outputs = compute(loaded);
+    const std::vector<RankedClass> classes =
+        labels.empty() ? std::vector<RankedClass>()
+                       : about_file(labels_.empty() ? loaded.path : labels_,
+                                    [&] { return top_classes(outputs, labels, top_); });
+    if (!output_.empty()) write_npz(output_, outputs);
+    if (model_.json) {
+      fmt::print("{}", results_json(outputs, classes));
+    } else if (!classes.empty()) {
+      fmt::print("{}", describe_classes(classes));
+    } else if (output_.empty()) {
+      fmt::print("{}", describe_outputs(outputs));
+    }
+    return kFine;
+  }
+
+  std::vector<std::string> read_labels(const Model& model) const {
+    if (!labels_.empty()) {
+      return about_file(labels_, [&] { return parse_labels(Bytes::map_file(labels_).view()); });
+    }
+    const auto own = model.metadata.find(std::string(coreml::kLabelsKey));
+    return own == model.metadata.end() ? std::vector<std::string>() : parse_labels(own->second);
+  }
+
+  Tensors gather_inputs(const LoadedModel& loaded, const Function& function) const {
+    if (auto given = inputs_.read(loaded, function, compile_.resolve(function).shapes))
+      return *given;
+    if (!function.test_cases.empty()) {
+      print_notes({"there is no -i, so this runs the first bundled case"});
+      return function.test_cases[0].inputs;
+    }
+    Notes none;  // This refuses, listing the inputs, unless the model has none.
+    return about_file(loaded.path, [&] { return conform_inputs(function, {}, none); });
+  }
+
+  NamedTensors compute(const LoadedModel& loaded) const {
+    const Function& function = loaded.function(model_.function);
+    const Tensors inputs = gather_inputs(loaded, function);
+    Tensors results;
+    if (reference_) {
+      results = about_file(loaded.path, [&] { return run_reference(function, inputs); });
+    } else {
+      Session session = session_.open(loaded, model_, compile_, inputs);
+      results = about_file(loaded.path, [&] { return session.run(inputs); });
+      print_fallbacks(session);
+    }
+    if (loaded.package) print_notes({"Core ML was simulated on the CPU"});
+    NamedTensors outputs;
+    for (const NamedValue& output : function.outputs()) {
+      outputs.push_back({output.name, results[outputs.size()]});
+    }
+    return outputs;
+  }
+
+  ModelFlags model_;
+  InputFlags inputs_;
+  CompileFlags compile_;
+  SessionFlags session_;
+  std::string output_;
+  std::string labels_;
+  int top_ = 5;
+  bool reference_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> run_command() { return std::make_unique<RunCommand>(); }
+
+}  // namespace pippin::cli
