@@ -51,7 +51,7 @@ std::vector<Port> ports_of(const std::vector<mil::SourcePort>& sources,
     const auto feature = std::find_if(features.begin(), features.end(),
                                       [&](const auto& f) { return f.name == source.feature; });
     PIPPIN_CHECK(feature != features.end());
-    ports.push_back({feature->name, feature->dtype});
+    ports.push_back({feature->name, feature->dtype, source.limit});
   }
   return ports;
 }

@@ -32,6 +32,7 @@ Json ports_to_json(const std::vector<SourcePort>& ports) {
                     {"feature", port.feature},
                     {"type", to_string(port.dtype)},
                     {"shape", port.shape}});
+    if (port.limit != 0) list.back()["limit"] = port.limit;
   }
   return list;
 }
@@ -43,7 +44,7 @@ std::vector<SourcePort> ports_from_json(const Json& list) {
     const std::optional<DType> dtype = parse_enum<DType>(type);
     require(dtype.has_value(), "{} is not an element type", quote(type));
     ports.push_back({port.at("name").get<std::string>(), port.at("feature").get<std::string>(),
-                     *dtype, port.at("shape").get<Ints>()});
+                     *dtype, port.at("shape").get<Ints>(), port.value("limit", int64_t{0})});
   }
   return ports;
 }

@@ -1,6 +1,9 @@
 #include "runtime/delegate_runner.h"
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
 
 #include "base/require.h"
 
@@ -20,9 +23,11 @@ std::optional<std::string> failure_of(const Body& body) {
   }
 }
 
-const Ints& port_shape(const Ints& shape) {
-  static const Ints kScalar = {1};
-  return shape.empty() ? kScalar : shape;
+bool is_within(const Tensor& tensor, int64_t limit) {
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (std::abs(tensor.at(i)) > static_cast<double>(limit)) return false;
+  }
+  return true;
 }
 
 void reuse_or_allocate(Tensor& tensor, DType dtype, const Ints& shape) {
@@ -115,11 +120,24 @@ std::optional<std::string> DelegateRunner::prepare(const Bindings& bindings) {
   return loaded_[variant_].failure;
 }
 
+const Ints& DelegateRunner::port_shape(const Ints& shape) {
+  constexpr int kMaxPortRank = 5;
+  if (!shape.empty() && shape.size() <= kMaxPortRank) return shape;
+  const auto kept = shape.empty() ? shape.end() : shape.end() - (kMaxPortRank - 1);
+  port_shape_.assign(1, std::accumulate(shape.begin(), kept, int64_t{1}, std::multiplies()));
+  port_shape_.insert(port_shape_.end(), kept, shape.end());
+  return port_shape_;
+}
+
 std::optional<std::string> DelegateRunner::pass_inputs(std::span<const Tensor> inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Tensor& input = inputs[i];
     const DType dtype = variants_[variant_].inputs[i].dtype;
-    if (input.dtype() == dtype && input.rank() > 0) {
+    const int64_t limit = variants_[variant_].inputs[i].limit;
+    if (limit != 0 && fits(input, dtype) && !is_within(input, limit)) {
+      return fmt::format("its input {} holds a value beyond {}, which may overflow 32 bits", quote(graph_.inputs()[i].name), limit);
+    }
+    if (input.dtype() == dtype && input.shape() == port_shape(input.shape())) {
       port_inputs_[i] = input;
       continue;
     }

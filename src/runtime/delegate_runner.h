@@ -35,6 +35,7 @@ class DelegateRunner {
 
   void load(size_t variant);
   std::optional<std::string> prepare(const Bindings& bindings);
+  const Ints& port_shape(const Ints& shape);  // Valid until the next call.
   std::optional<std::string> pass_inputs(std::span<const Tensor> inputs);
   void offer_outputs(Tensors& outputs);
   std::optional<std::string> take_outputs(Tensors& outputs);
@@ -50,6 +51,7 @@ class DelegateRunner {
   size_t variant_ = 0;
   std::vector<Ints> output_shapes_;
 
+  Ints port_shape_;
   Tensors converted_inputs_;
   Tensors port_inputs_;
   Tensors port_outputs_;

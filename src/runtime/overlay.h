@@ -18,10 +18,12 @@ enum class Precision : uint8_t { kFp16, kFp32 };
 EnumNames enum_names(Precision);
 
 // One input or output as a delegate sees it. The session converts to and from the graph's type,
-// checking the range where integers narrow, and passes a scalar as shape [1].
+// checking the range where integers narrow, and passes a scalar as shape [1]. Above rank 5, it
+// merges the leading axes.
 struct Port {
   std::string name;
   DType dtype = DType::kF32;
+  int64_t limit = 0;  // Unless 0, an integer input of larger magnitude may overflow inside.
 };
 
 // A partition compiled for some input sizes.

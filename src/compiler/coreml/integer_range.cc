@@ -161,4 +161,27 @@ std::vector<bool> find_wide_arithmetic(const Graph& graph, double limit) {
   return wide;
 }
 
+Ints find_input_limits(const Graph& graph) {
+  Ints limits(graph.inputs().size(), 0);
+  std::vector<bool> leads_to_overflow = find_wide_arithmetic(graph, INT32_MAX);
+  const auto has_any = [](const std::vector<bool>& flags) { return std::ranges::count(flags, true) > 0; };
+  if (!has_any(leads_to_overflow)) return limits;
+
+  auto safe = static_cast<int64_t>(kIndexSized);
+  for (int64_t unsafe = INT32_MAX; unsafe - safe > 1;) {
+    const int64_t middle = (safe + unsafe) / 2;
+    (has_any(find_wide_arithmetic(graph, middle)) ? unsafe : safe) = middle;
+  }
+  for (size_t id = graph.nodes().size(); id-- > 0;) {
+    if (!leads_to_overflow[id]) continue;
+    for (const Value input : graph.nodes()[id].inputs()) {
+      if (is_integer(input.dtype()) && size_of(input.dtype()) >= size_of(DType::kI32)) leads_to_overflow[input.producer().id()] = true;
+    }
+  }
+  for (size_t i = 0; i < limits.size(); ++i) {
+    if (leads_to_overflow[graph.inputs()[i].value.producer().id()]) limits[i] = safe;
+  }
+  return limits;
+}
+
 }  // namespace pippin::coreml

@@ -19,4 +19,8 @@ std::vector<double> find_magnitudes(const Graph& graph, double limit = kIndexSiz
 // not count on the way to an index, which comes out right if it is in range.
 std::vector<bool> find_wide_arithmetic(const Graph& graph, double limit = kIndexSized);
 
+// For each input of a graph without wide arithmetic, the largest magnitude for which that provably
+// holds, or 0 if every 32-bit value will do.
+Ints find_input_limits(const Graph& graph);
+
 }  // namespace pippin::coreml

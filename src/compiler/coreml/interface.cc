@@ -4,6 +4,7 @@
 
 #include "base/require.h"
 #include "compiler/coreml/builder.h"
+#include "compiler/coreml/integer_range.h"
 
 namespace pippin::coreml {
 namespace {
@@ -20,7 +21,7 @@ std::vector<Ints> distinct_shapes(const Shape& shape, const std::vector<Bindings
 }
 
 // Why the sizes cannot be declared as a list, or nothing if they can.
-std::optional<std::string> find_enumeration_limit(const Graph& graph,
+std::optional<std::string> find_obstacle_to_listing(const Graph& graph,
                                                   const std::vector<Bindings>& enumerated,
                                                   mil::Opset opset) {
   std::vector<int64_t> counts;
@@ -80,18 +81,19 @@ std::vector<std::string> describe_interface(const Graph& graph,
                                             const std::vector<Bindings>& enumerated,
                                             mil::Function& function) {
   std::vector<std::string> notes;
-  const auto limit =
-      enumerated.empty() ? std::nullopt : find_enumeration_limit(graph, enumerated, function.opset);
-  if (limit)
-    notes.push_back(fmt::format("the sizes are declared as a range that covers them: {}", *limit));
+  const auto obstacle =
+      enumerated.empty() ? std::nullopt : find_obstacle_to_listing(graph, enumerated, function.opset);
+  if (obstacle)
+    notes.push_back(fmt::format("the sizes are declared as a range that covers them: {}", *obstacle));
 
+  const Ints limits = find_input_limits(graph);
   for (size_t i = 0; i < graph.inputs().size(); ++i) {
     const NamedValue& input = graph.inputs()[i];
     const TensorType type = feature_type(input.value.type(), function.opset);
     mil::Feature feature{function.inputs[i].name, type.dtype, declared_shape(type.shape)};
     if (!type.shape.is_static()) {
       const std::vector<Ints> shapes = distinct_shapes(type.shape, enumerated);
-      if (limit || shapes.size() < 2) {
+      if (obstacle || shapes.size() < 2) {
         declare_ranges(feature, input, type.shape, shapes);
       } else {
         feature.shape = shapes[0];
@@ -99,6 +101,7 @@ std::vector<std::string> describe_interface(const Graph& graph,
       }
     }
     function.source_inputs.push_back(make_port(input, feature.name));
+    function.source_inputs.back().limit = limits[i];
     function.input_features.push_back(std::move(feature));
   }
   for (size_t i = 0; i < graph.outputs().size(); ++i) {

@@ -9,6 +9,7 @@
 #include "compiler/coreml/ops/table.h"
 #include "compiler/coreml/precision.h"
 #include "ir/ops/core.h"
+#include "ir/ops/window.h"
 
 namespace pippin::coreml {
 namespace {
@@ -211,11 +212,37 @@ void require_no_blockers(const Graph& graph, const CompileOptions& options,
   require(faults.empty(), "Core ML cannot take all of the model:\n  {}", join(faults, "\n  "));
 }
 
-std::vector<std::string> describe_precision(const Graph& graph,
-                                            const std::vector<NodePrecision>& precision) {
+// What is valid, has been reported to fail, and cannot be rewritten.
+std::string_view find_risk(Node node, const Bindings& smallest, DType float_type) {
+  constexpr int64_t kLargestTexture = 16384;
+  constexpr int64_t kLargestWeightBytes = (int64_t{1} << 31) - 1;
+  if (node.as<Conv>()) {
+    for (const Dim& size : node.input(0).shape().from(2)) {
+      if (size.upper_bound() > kLargestTexture) return "a convolution over more than 16384 positions has failed to load on some GPUs";
+    }
+  }
+  for (const Value input : node.inputs()) {
+    if (input.constant() && input.constant()->size() * size_of(float_type) > kLargestWeightBytes) {
+      return "a weight of 2 GiB or more has failed to load; --weights makes it smaller";
+    }
+  }
+  const auto is_empty_when_smallest = [&](Value value) {
+    return !value.shape().is_static() && value.shape().substitute(smallest).element_count() == 0;
+  };
+  if (std::ranges::any_of(node.results(), is_empty_when_smallest) && std::ranges::none_of(node.inputs(), is_empty_when_smallest)) {
+    return "the result is empty at the smallest size, where Core ML fails; raise it in --shape";
+  }
+  return {};
+}
+
+std::vector<std::string> describe_layers(const Graph& graph, const std::vector<NodePrecision>& precision) {
   constexpr size_t kMostLayersNamed = 3;
+  Bindings smallest;
+  for (const Dim& symbol : input_symbols(graph)) smallest[symbol.name()] = std::max<int64_t>(symbol.lower_bound(), 1);
   LayerMessages messages;
   for (const Node node : graph.nodes()) {
+    const std::string_view risk = find_risk(node, smallest, precision[node.id()].float_type);
+    if (!risk.empty()) messages.add(risk, node);
     const std::string_view reason = precision[node.id()].reason;
     if (!reason.empty()) messages.add(fmt::format("kept in fp32, because {}", reason), node);
   }
@@ -248,7 +275,7 @@ Lowering lower(const Graph& graph, const CompileOptions& options,
 
   Lowering lowering = nodes.finish();
   lowering.notes = describe_interface(graph, enumerated, lowering.function);
-  for (std::string& note : describe_precision(graph, precision))
+  for (std::string& note : describe_layers(graph, precision))
     lowering.notes.push_back(std::move(note));
   return lowering;
 }

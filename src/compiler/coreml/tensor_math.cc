@@ -210,6 +210,12 @@ Var softmax(const Var& x, int axis) {
   return reshape(x.mil->op("softmax", arguments, TensorType{x.dtype, view.x.shape}), x.shape);
 }
 
+// The logarithm of a softmax would be -inf wherever the softmax underflows.
+Var log_softmax(const Var& x, int axis) {
+  const Var shifted = x - reduce("reduce_max", x, {axis});
+  return shifted - log(reduce("reduce_sum", exp(shifted), {axis}));
+}
+
 Var matmul(const Var& x, const Var& y, bool transpose_y) {
   const Shape batch = broadcast_shapes(x.shape.before(x.rank() - 2), y.shape.before(y.rank() - 2));
   const Shape shape = pippin::concat(batch, {x.dim(-2), y.dim(transpose_y ? -2 : -1)});

@@ -76,6 +76,7 @@ Var wrap_to(const Var& x, DType dtype);
 
 Var reduce(std::string_view type, const Var& x, const Ints& axes);  // Keeps the axes, with size 1.
 Var softmax(const Var& x, int axis);
+Var log_softmax(const Var& x, int axis);
 Var matmul(const Var& x, const Var& y, bool transpose_y = false);  // Both have rank 2 or more.
 
 }  // namespace pippin::coreml

@@ -110,18 +110,18 @@ Shape source_shape(const mil::SourcePort& port, const Shape& feature, mil::Uniqu
 }
 
 // Casts an input to the type in which it crosses into Core ML, stopping if an integer does not fit.
-Value narrow(Term x, DType to, const std::string& name) {
+Value narrow(Term x, DType to, const mil::SourcePort& port) {
   const DType from = x.value.dtype();
   if (!is_integer(from)) return x.cast(to);
   const double exact = to == DType::kF16 ? 1 << 11 : 1 << 24;
-  const double low = is_float(to) ? -exact : lowest_value(to);
-  const double high = is_float(to) ? exact : highest_value(to);
+  const double high = port.limit > 0 ? port.limit : is_float(to) ? exact : highest_value(to);
+  const double low = port.limit > 0 || is_float(to) ? -high : lowest_value(to);
   if (highest_value(from) > high) {
     const Term fits = lowest_value(from) < low ? (x >= low) & (x <= high) : x <= high;
     x.builder.add_results(
         Assert{fmt::format("input {} has a value outside [{}, {}], so it cannot cross into Core ML "
                            "as {}\n  help: compile to a .pippin program with --backend cpu",
-                           quote(name), static_cast<int64_t>(low), static_cast<int64_t>(high), to)},
+                           quote(port.name), static_cast<int64_t>(low), static_cast<int64_t>(high), to)},
         {fits});
   }
   return x.cast(to);
@@ -177,7 +177,7 @@ FeatureValues add_inputs(Builder& b, const mil::Function& function, Interface in
     }
     const TensorType& type = types.at(find_feature(function.input_features, port).name);
     const Value given = b.input(port.name, {port.dtype, source_shape(port, type.shape, symbols)});
-    inputs[port.feature] = reshape_to_declared(b, narrow({b, given}, type.dtype, port.name),
+    inputs[port.feature] = reshape_to_declared(b, narrow({b, given}, type.dtype, port),
                                                declared_sizes(type.shape));
   }
   for (const mil::Feature& feature : function.input_features) {

@@ -277,7 +277,7 @@ class Reader {
   }
 
   Port read(const fb::Port& port) {
-    return {text(port.name()), decode<DType>(port.dtype(), "element type")};
+    return {text(port.name()), decode<DType>(port.dtype(), "element type"), port.limit()};
   }
 
   Blob read(const fb::Blob& blob) {

@@ -223,7 +223,7 @@ class Writer {
   }
 
   Offset<fb::Port> add(const Port& port) {
-    return fb::CreatePort(b_, b_.CreateString(port.name), code(port.dtype));
+    return fb::CreatePort(b_, b_.CreateString(port.name), code(port.dtype), port.limit);
   }
 
   Offset<fb::Blob> add(const Blob& blob) {

@@ -7,11 +7,7 @@
 namespace pippin::coreml {
 namespace {
 
-// The logarithm of a softmax would be -inf wherever the softmax underflows.
-Var log_softmax(const Var& x, int axis) {
-  const Var shifted = x - reduce("reduce_max", x, {axis});
-  return shifted - log(reduce("reduce_sum", exp(shifted), {axis}));
-}
+
 
 Lowered lower_softmax(const Softmax& op, const Site& site) {
   const Var x = site.input(0);
