@@ -102,7 +102,7 @@ struct SourcePort {
   std::string name;     // In the source model.
   std::string feature;  // In the package.
   DType dtype = DType::kF32;
-  Ints shape;  // Its rank may differ from the feature's: a scalar crosses as [1].
+  Ints shape;         // Its rank may differ from the feature's: a scalar crosses as [1].
   int64_t limit = 0;  // Unless 0, an integer input of larger magnitude may overflow inside.
 };
 

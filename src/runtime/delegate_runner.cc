@@ -135,7 +135,8 @@ std::optional<std::string> DelegateRunner::pass_inputs(std::span<const Tensor> i
     const DType dtype = variants_[variant_].inputs[i].dtype;
     const int64_t limit = variants_[variant_].inputs[i].limit;
     if (limit != 0 && fits(input, dtype) && !is_within(input, limit)) {
-      return fmt::format("its input {} holds a value beyond {}, which may overflow 32 bits", quote(graph_.inputs()[i].name), limit);
+      return fmt::format("its input {} holds a value beyond {}, which may overflow 32 bits",
+                         quote(graph_.inputs()[i].name), limit);
     }
     if (input.dtype() == dtype && input.shape() == port_shape(input.shape())) {
       port_inputs_[i] = input;

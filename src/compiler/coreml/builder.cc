@@ -3,36 +3,16 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "compiler/coreml/literals.h"
 
 namespace pippin::coreml {
 namespace {
 
 // A larger tensor of one value is made on the device, not stored.
 constexpr int64_t kLargestStoredFill = 1024;
-// Smaller constants are told apart by their contents, and larger ones by their address.
-constexpr int64_t kLargestComparedConstant = 16;
-
-mil::Literal make_literal(Tensor tensor, DType dtype, Ints permutation = {}) {
-  Ints shape = permutation.empty() ? tensor.shape() : permuted(tensor.shape(), permutation);
-  return {.type = {.dtype = dtype, .shape = std::move(shape)},
-          .tensor = std::move(tensor),
-          .permutation = std::move(permutation)};
-}
 
 mil::Literal fill_literal(const Var& x) {
   return make_literal(Tensor::full(x.dtype, x.shape.to_ints(), *x.fill()), x.dtype);
-}
-
-std::string key_of(const mil::Literal& literal) {
-  if (literal.type.kind == mil::Type::Kind::kString) return "'" + literal.strings[0];
-  const Tensor& tensor = literal.tensor;
-  std::string key = fmt::format("{}{}{}{}", literal.type.dtype, literal.type.shape,
-                                literal.permutation, tensor.stored_dtype());
-  if (tensor.size() > kLargestComparedConstant) {
-    return key + fmt::format("@{}", static_cast<const void*>(tensor.stored_bytes()));
-  }
-  return key.append(reinterpret_cast<const char*>(tensor.stored_bytes()),
-                    tensor.size() * size_of(tensor.stored_dtype()));
 }
 
 // The axes that `longer` has and `shorter` lacks, if all of them have size 1.
@@ -76,16 +56,6 @@ Ints declared_shape(const Shape& shape) {
   for (const Dim& size : shape)
     sizes.push_back(size.is_static() ? size.value() : mil::kUnknownSize);
   return sizes;
-}
-
-std::optional<int> channel_axis(const Ints& shape) {
-  int found = -1;
-  for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    if (shape[axis] == 1) continue;
-    if (found >= 0) return std::nullopt;
-    found = axis;
-  }
-  return found;
 }
 
 Ints Weight::shape() const {
@@ -247,7 +217,7 @@ int MilBuilder::materialize(const Var& x, std::string_view role) {
 }
 
 int MilBuilder::emit_literal(mil::Literal literal, std::string_view role) {
-  const std::string key = key_of(literal);
+  const std::string key = identity_of(literal);
   if (const auto found = emitted_.find(key); found != emitted_.end()) return found->second;
   const TensorType type{literal.type.dtype, literal.type.shape};
   Instruction instruction{.operation = {.type = "const"}, .role = role};
@@ -258,27 +228,13 @@ int MilBuilder::emit_literal(mil::Literal literal, std::string_view role) {
 int MilBuilder::emit_dequantized(const Weight& weight, DType dtype, std::string_view role) {
   const DType packed = weight.data.dtype();
   const mil::Literal data = make_literal(weight.data, packed, weight.permutation);
-  mil::Literal scale = make_literal(weight.scale, dtype, weight.permutation);
-  mil::Literal zero = make_literal(weight.zero, packed, weight.permutation);
-  const std::string key = fmt::format("({} - {}) * {}", key_of(data), key_of(zero), key_of(scale));
+  const mil::Literal scale = make_literal(weight.scale, dtype, weight.permutation);
+  const mil::Literal zero = make_literal(weight.zero, packed, weight.permutation);
+  const std::string key =
+      fmt::format("({} - {}) * {}", identity_of(data), identity_of(zero), identity_of(scale));
 
-  Instruction instruction{.role = role};
-  mil::Operation& operation = instruction.operation;
-  if (supports(mil::Opset::kCoreML8)) {
-    operation.type = "constexpr_blockwise_shift_scale";
-    operation.inputs["data"] = {{.literal = data}};
-    operation.inputs["scale"] = {{.literal = scale}};
-    operation.inputs["offset"] = {{.literal = zero}};
-  } else {
-    const int axis = channel_axis(scale.type.shape).value();
-    const Ints shape = axis < 0 ? Ints{} : Ints{weight.scale.size()};
-    operation.type = "constexpr_affine_dequantize";
-    operation.attributes["quantized_data"] = data;
-    operation.attributes["scale"] = make_literal(weight.scale.reshaped(shape), dtype);
-    operation.attributes["zero_point"] = make_literal(weight.zero.reshaped(shape), packed);
-    operation.attributes["axis"] =
-        make_literal(Tensor::full(DType::kI32, {}, std::max(axis, 0)), DType::kI32);
-  }
+  Instruction instruction{.operation = make_dequantization(opset_, data, scale, zero),
+                          .role = role};
   return append(std::move(instruction), {{dtype, data.type.shape}}, key);
 }
 

@@ -163,8 +163,4 @@ class MilBuilder {
 // The shape as MIL declares it, where every symbolic size is just unknown.
 Ints declared_shape(const Shape& shape);
 
-// The axis along which per-channel parameters of this shape vary: -1 if they are all one value, and
-// nothing if they vary along several.
-std::optional<int> channel_axis(const Ints& shape);
-
 }  // namespace pippin::coreml

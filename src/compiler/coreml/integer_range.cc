@@ -164,7 +164,9 @@ std::vector<bool> find_wide_arithmetic(const Graph& graph, double limit) {
 Ints find_input_limits(const Graph& graph) {
   Ints limits(graph.inputs().size(), 0);
   std::vector<bool> leads_to_overflow = find_wide_arithmetic(graph, INT32_MAX);
-  const auto has_any = [](const std::vector<bool>& flags) { return std::ranges::count(flags, true) > 0; };
+  const auto has_any = [](const std::vector<bool>& flags) {
+    return std::ranges::count(flags, true) > 0;
+  };
   if (!has_any(leads_to_overflow)) return limits;
 
   auto safe = static_cast<int64_t>(kIndexSized);
@@ -175,7 +177,8 @@ Ints find_input_limits(const Graph& graph) {
   for (size_t id = graph.nodes().size(); id-- > 0;) {
     if (!leads_to_overflow[id]) continue;
     for (const Value input : graph.nodes()[id].inputs()) {
-      if (is_integer(input.dtype()) && size_of(input.dtype()) >= size_of(DType::kI32)) leads_to_overflow[input.producer().id()] = true;
+      if (is_integer(input.dtype()) && size_of(input.dtype()) >= size_of(DType::kI32))
+        leads_to_overflow[input.producer().id()] = true;
     }
   }
   for (size_t i = 0; i < limits.size(); ++i) {

@@ -22,8 +22,8 @@ std::vector<Ints> distinct_shapes(const Shape& shape, const std::vector<Bindings
 
 // Why the sizes cannot be declared as a list, or nothing if they can.
 std::optional<std::string> find_obstacle_to_listing(const Graph& graph,
-                                                  const std::vector<Bindings>& enumerated,
-                                                  mil::Opset opset) {
+                                                    const std::vector<Bindings>& enumerated,
+                                                    mil::Opset opset) {
   std::vector<int64_t> counts;
   for (const NamedValue& input : graph.inputs()) {
     const Shape& shape = input.value.shape();
@@ -81,10 +81,12 @@ std::vector<std::string> describe_interface(const Graph& graph,
                                             const std::vector<Bindings>& enumerated,
                                             mil::Function& function) {
   std::vector<std::string> notes;
-  const auto obstacle =
-      enumerated.empty() ? std::nullopt : find_obstacle_to_listing(graph, enumerated, function.opset);
+  const auto obstacle = enumerated.empty()
+                            ? std::nullopt
+                            : find_obstacle_to_listing(graph, enumerated, function.opset);
   if (obstacle)
-    notes.push_back(fmt::format("the sizes are declared as a range that covers them: {}", *obstacle));
+    notes.push_back(
+        fmt::format("the sizes are declared as a range that covers them: {}", *obstacle));
 
   const Ints limits = find_input_limits(graph);
   for (size_t i = 0; i < graph.inputs().size(); ++i) {

@@ -218,7 +218,8 @@ std::string_view find_risk(Node node, const Bindings& smallest, DType float_type
   constexpr int64_t kLargestWeightBytes = (int64_t{1} << 31) - 1;
   if (node.as<Conv>()) {
     for (const Dim& size : node.input(0).shape().from(2)) {
-      if (size.upper_bound() > kLargestTexture) return "a convolution over more than 16384 positions has failed to load on some GPUs";
+      if (size.upper_bound() > kLargestTexture)
+        return "a convolution over more than 16384 positions has failed to load on some GPUs";
     }
   }
   for (const Value input : node.inputs()) {
@@ -229,16 +230,19 @@ std::string_view find_risk(Node node, const Bindings& smallest, DType float_type
   const auto is_empty_when_smallest = [&](Value value) {
     return !value.shape().is_static() && value.shape().substitute(smallest).element_count() == 0;
   };
-  if (std::ranges::any_of(node.results(), is_empty_when_smallest) && std::ranges::none_of(node.inputs(), is_empty_when_smallest)) {
+  if (std::ranges::any_of(node.results(), is_empty_when_smallest) &&
+      std::ranges::none_of(node.inputs(), is_empty_when_smallest)) {
     return "the result is empty at the smallest size, where Core ML fails; raise it in --shape";
   }
   return {};
 }
 
-std::vector<std::string> describe_layers(const Graph& graph, const std::vector<NodePrecision>& precision) {
+std::vector<std::string> describe_layers(const Graph& graph,
+                                         const std::vector<NodePrecision>& precision) {
   constexpr size_t kMostLayersNamed = 3;
   Bindings smallest;
-  for (const Dim& symbol : input_symbols(graph)) smallest[symbol.name()] = std::max<int64_t>(symbol.lower_bound(), 1);
+  for (const Dim& symbol : input_symbols(graph))
+    smallest[symbol.name()] = std::max<int64_t>(symbol.lower_bound(), 1);
   LayerMessages messages;
   for (const Node node : graph.nodes()) {
     const std::string_view risk = find_risk(node, smallest, precision[node.id()].float_type);

@@ -121,7 +121,8 @@ Value narrow(Term x, DType to, const mil::SourcePort& port) {
     x.builder.add_results(
         Assert{fmt::format("input {} has a value outside [{}, {}], so it cannot cross into Core ML "
                            "as {}\n  help: compile to a .pippin program with --backend cpu",
-                           quote(port.name), static_cast<int64_t>(low), static_cast<int64_t>(high), to)},
+                           quote(port.name), static_cast<int64_t>(low), static_cast<int64_t>(high),
+                           to)},
         {fits});
   }
   return x.cast(to);
@@ -177,8 +178,8 @@ FeatureValues add_inputs(Builder& b, const mil::Function& function, Interface in
     }
     const TensorType& type = types.at(find_feature(function.input_features, port).name);
     const Value given = b.input(port.name, {port.dtype, source_shape(port, type.shape, symbols)});
-    inputs[port.feature] = reshape_to_declared(b, narrow({b, given}, type.dtype, port),
-                                               declared_sizes(type.shape));
+    inputs[port.feature] =
+        reshape_to_declared(b, narrow({b, given}, type.dtype, port), declared_sizes(type.shape));
   }
   for (const mil::Feature& feature : function.input_features) {
     if (inputs.contains(feature.name)) continue;

@@ -82,8 +82,10 @@ Lowered lower_unary(const Unary& op, const Site& site) {
   if (operand.dtype() == DType::kBool) return logical_not(site.input(0));
   if (is_integer(operand.dtype())) return integer_unary(op.kind, site.input(0), operand.dtype());
   const Softmax* softmax = operand.producer().as<Softmax>();
-  if (op.kind == UnaryKind::kLog && softmax && softmax->kind == SoftmaxKind::kSoftmax && site.float_type == DType::kF16) {
-    return log_softmax(cast(site.values[operand.producer().input(0).id()], DType::kF16), softmax->axis);
+  if (op.kind == UnaryKind::kLog && softmax && softmax->kind == SoftmaxKind::kSoftmax &&
+      site.float_type == DType::kF16) {
+    return log_softmax(cast(site.values[operand.producer().input(0).id()], DType::kF16),
+                       softmax->axis);
   }
   // Narrowing first could turn a large number into an infinity.
   return float_unary(op, site.dtype() == DType::kBool ? site.held(0) : site.input(0));

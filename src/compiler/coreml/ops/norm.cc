@@ -7,8 +7,6 @@
 namespace pippin::coreml {
 namespace {
 
-
-
 Lowered lower_softmax(const Softmax& op, const Site& site) {
   const Var x = site.input(0);
   return op.kind == SoftmaxKind::kSoftmax ? softmax(x, op.axis) : log_softmax(x, op.axis);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/coreml/literals.h"
 #include "compiler/coreml/ops/table.h"
 #include "eval/evaluate.h"
 #include "ir/ops/elementwise.h"
