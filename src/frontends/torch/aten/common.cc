@@ -1,0 +1,68 @@
+#include "frontends/torch/aten/common.h"
+
+#include <cmath>
+
+#include "ir/compose/layers.h"
+#include "ir/ops/core.h"
+#include "ir/ops/index.h"
+
+namespace pippin::torch {
+
+Term arithmetic(BinaryKind kind, Term left, Value right) {
+  using enum BinaryKind;
+  if (left.value.dtype() != DType::kBool) return left.apply(kind, right);
+  if (kind == kAdd || kind == kMax || kind == kOr) return left | right;
+  if (kind == kMul || kind == kMin || kind == kAnd) return left & right;
+  if (kind == kXor || is_comparison(kind)) return left.apply(kind, right);
+  return as_numbers(left).apply(kind, as_numbers({left.builder, right})).cast(DType::kBool);
+}
+
+Term as_numbers(Term x) { return x.value.dtype() == DType::kBool ? x.cast(DType::kI32) : x; }
+
+Term at_least_1d(Term x) {
+  return x.value.rank() > 0 ? x : Term{x.builder, x.builder.reshape(x, Shape{1})};
+}
+
+Term iota(Builder& b, const Dim& count, DType dtype) { return {b, b.add(Iota{count, dtype})}; }
+
+bool is_empty(Value x) { return x.shape().element_count() == 0; }
+
+Values promoted_tensors(const Call& c, std::string_view name) {
+  const Operands& items = c[name].as_list();
+  const DType dtype = result_type(items);
+  Values tensors;
+  for (const Operand& item : items) tensors.push_back(item.as_value(c.b, dtype));
+  return tensors;
+}
+
+Term vector_norm(Term x, double order, const Ints& axes, bool keep_dims) {
+  const auto combine = [&](ReduceKind kind, Term terms) {
+    if (axes.empty()) return terms;
+    return Term{x.builder, reduce(x.builder, kind, terms, axes, keep_dims)};
+  };
+  if (order == 2) return combine(ReduceKind::kSum, x * x).apply(UnaryKind::kSqrt);
+  if (order == 0) {
+    return combine(ReduceKind::kSum, x.apply(BinaryKind::kNotEqual, 0.0).cast(x.value.dtype()));
+  }
+  const Term magnitude = x.apply(UnaryKind::kAbs);
+  if (std::isinf(order)) return combine(order > 0 ? ReduceKind::kMax : ReduceKind::kMin, magnitude);
+  if (order == 1) return combine(ReduceKind::kSum, magnitude);
+  return combine(ReduceKind::kSum, magnitude.apply(BinaryKind::kPow, order))
+      .apply(BinaryKind::kPow, 1 / order);
+}
+
+Value repeat_elements(Builder& b, Value x, int axis, const Dim& count) {
+  const Shape& shape = x.shape();
+  const Value spread = b.reshape(x, shape.inserting(axis + 1, 1));
+  return b.reshape(b.broadcast(spread, shape.inserting(axis + 1, count)),
+                   shape.with(axis, shape[axis] * count));
+}
+
+Term bounds_passed(Builder& b, Value bounds, const Dim& count) {
+  const Value marks =
+      b.add(ScatterElements{0, ScatterMode::kAdd}, b.full(Shape{count + 1}, 0, DType::kI64),
+            b.cast(bounds, DType::kI64), b.full(bounds.shape(), 1, DType::kI64));
+  return {b, b.add(Cumulative{}, slice_axis(b, marks, 0, {0, count}))};
+}
+
+}  // namespace pippin::torch

@@ -1,0 +1,36 @@
+// Pieces that several families of importers use.
+#pragma once
+
+#include "frontends/torch/operators.h"
+#include "ir/compose/shapes.h"
+
+namespace pippin::torch {
+
+// A binary op on any one element type: the IR does no arithmetic on bools, and PyTorch does.
+Term arithmetic(BinaryKind kind, Term left, Value right);
+
+// Bools as i32, for an op that orders or adds.
+Term as_numbers(Term x);
+
+Term at_least_1d(Term x);
+Term iota(Builder& b, const Dim& count, DType dtype = DType::kI64);
+bool is_empty(Value x);
+
+// The items of a list argument, all as one type.
+Values promoted_tensors(const Call& c, std::string_view name);
+
+// The Euclidean norm and its kin, of any order.
+Term vector_norm(Term x, double order, const Ints& axes, bool keep_dims);
+
+// Each element along `axis`, `count` times over.
+Value repeat_elements(Builder& b, Value x, int axis, const Dim& count);
+
+// For each of the positions [0, count), how many of `bounds` are at or below it.
+Term bounds_passed(Builder& b, Value bounds, const Dim& count);
+
+// Views that have a `_scatter` twin.
+Variable slice_view(Call& c, const Variable& x);
+Variable select_view(Call& c, const Variable& x);
+Variable diagonal_view(Call& c, const Variable& x);
+
+}  // namespace pippin::torch
