@@ -8,6 +8,13 @@
 namespace pippin {
 namespace {
 
+// Whether `path` is `name`, or lies under it: "layer1" covers "layer1.0.conv", but not "layer10".
+bool covers(std::string_view name, std::string_view path) {
+  if (name.empty() || !path.starts_with(name)) return false;
+  const auto is_separator = [](char c) { return c == '.' || c == '/'; };
+  return path.size() == name.size() || is_separator(path[name.size()]) || is_separator(name.back());
+}
+
 std::string spelling(std::string_view option, std::string_view name) {
   return fmt::format("{} {}", option, quote(name));
 }
@@ -41,12 +48,6 @@ std::vector<std::string> pins_of(Node node, const CompileOptions& options) {
 }
 
 }  // namespace
-
-bool covers(std::string_view name, std::string_view path) {
-  if (name.empty() || !path.starts_with(name)) return false;
-  const auto is_separator = [](char c) { return c == '.' || c == '/'; };
-  return path.size() == name.size() || is_separator(path[name.size()]) || is_separator(name.back());
-}
 
 Blockers find_pinned_nodes(const Graph& graph, const CompileOptions& options) {
   Blockers blockers(graph.nodes().size());

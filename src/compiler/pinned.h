@@ -3,7 +3,6 @@
 
 #include <set>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "compiler/options.h"
@@ -11,9 +10,6 @@
 #include "ir/model.h"
 
 namespace pippin {
-
-// Whether `path` is `name`, or lies under it: "layer1" covers "layer1.0.conv", but not "layer10".
-bool covers(std::string_view name, std::string_view path);
 
 // A node with regions is pinned if any node in them is.
 Blockers find_pinned_nodes(const Graph& graph, const CompileOptions& options);

@@ -1,10 +1,8 @@
 #include "compiler/stored_weights.h"
 
-#include <algorithm>
 #include <map>
 
 #include "compiler/copy_graph.h"
-#include "compiler/pinned.h"
 #include "ir/ops/core.h"
 #include "ir/ops/index.h"
 #include "ir/ops/matmul.h"
@@ -29,9 +27,7 @@ class Weights {
 
   void note_uses(const Graph& graph) {
     for (const Node node : graph.nodes()) {
-      const bool in_fp32 =
-          std::any_of(options_.fp32_layers.begin(), options_.fp32_layers.end(),
-                      [&](const std::string& layer) { return covers(layer, node.source().name); });
+      const bool in_fp32 = options_.fp32_layers.contains(node.source().name);
       for (int i = 0; i < std::ssize(node.inputs()); ++i) {
         const Tensor* constant = node.input(i).constant();
         if (constant && (in_fp32 || is_weight_operand(node, i))) note_use(*constant, in_fp32);

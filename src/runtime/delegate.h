@@ -13,12 +13,16 @@
 
 namespace pippin {
 
+// A tensor's shape as a delegate sees it, which has rank 1 to 5: a scalar is [1], and the leading
+// axes of a higher rank are merged.
+Ints port_shape(const Ints& shape);
+
 // One variant of one partition, ready to run. One thread at a time calls it.
 class Executable {
  public:
   virtual ~Executable() = default;
 
-  // Inputs and outputs are in the order and types of the variant's ports, and a scalar is [1].
+  // Inputs and outputs are in the order and types of the variant's ports, with port shapes.
   // `outputs` arrives with the right types and shapes, to be filled or replaced. The session checks
   // what it gets back. `bindings` gives the value of each symbol.
   virtual void run(std::span<const Tensor> inputs, std::span<Tensor> outputs,

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
-#include <numeric>
 
 #include "base/require.h"
 
@@ -59,6 +57,26 @@ std::string describe_inputs(const Graph& graph, const Bindings& bindings) {
   return join(inputs);
 }
 
+// Returns why the values cannot cross the edge at these sizes, if they cannot.
+std::optional<std::string> find_shapes(const std::vector<NamedValue>& values,
+                                       const Bindings& bindings, std::vector<Ints>& shapes) {
+  shapes.clear();
+  for (const auto& [name, value] : values) {
+    const Shape shape = value.shape().substitute(bindings);
+    if (!shape.is_static()) return fmt::format("the size of {} depends on data", quote(name));
+    if (std::any_of(shape.begin(), shape.end(), [](const Dim& d) { return d.value() <= 0; })) {
+      return fmt::format("{} is empty", quote(name));
+    }
+    shapes.push_back(shape.to_ints());
+  }
+  return std::nullopt;
+}
+
+std::vector<Ints> port_shapes(std::vector<Ints> shapes) {
+  for (Ints& shape : shapes) shape = port_shape(shape);
+  return shapes;
+}
+
 // Core ML may add or drop axes, but the same axes in another order would scramble the elements.
 bool has_layout_of(const Tensor& tensor, const Ints& shape) {
   return tensor.rank() == shape.size() ? tensor.shape() == shape
@@ -95,38 +113,19 @@ void DelegateRunner::load(size_t variant) {
 }
 
 std::optional<std::string> DelegateRunner::prepare(const Bindings& bindings) {
-  for (const auto& [name, value] : graph_.inputs()) {
-    if (value.shape().substitute(bindings).element_count() == 0) {
-      return fmt::format("its input {} is empty", quote(name));
-    }
-  }
+  std::vector<Ints> input_shapes;
+  if (auto refusal = find_shapes(graph_.inputs(), bindings, input_shapes)) return refusal;
   const auto variant = std::find_if(variants_.begin(), variants_.end(),
                                     [&](const Variant& v) { return serves(v, bindings); });
   if (variant == variants_.end()) {
-    return fmt::format("it was not compiled for these sizes: {}",
-                       describe_inputs(graph_, bindings));
+    return "it was not compiled for these sizes: " + describe_inputs(graph_, bindings);
   }
-  output_shapes_.clear();
-  for (const auto& [name, value] : graph_.outputs()) {
-    const Shape shape = value.shape().substitute(bindings);
-    if (!shape.is_static()) return fmt::format("the size of {} depends on data", quote(name));
-    if (std::any_of(shape.begin(), shape.end(), [](const Dim& d) { return d.value() <= 0; })) {
-      return fmt::format("its output {} is empty", quote(name));
-    }
-    output_shapes_.push_back(shape.to_ints());
-  }
+  if (auto refusal = find_shapes(graph_.outputs(), bindings, output_shapes_)) return refusal;
+  input_port_shapes_ = port_shapes(input_shapes);
+  output_port_shapes_ = port_shapes(output_shapes_);
   variant_ = variant - variants_.begin();
   load(variant_);
   return loaded_[variant_].failure;
-}
-
-const Ints& DelegateRunner::port_shape(const Ints& shape) {
-  constexpr int kMaxPortRank = 5;
-  if (!shape.empty() && shape.size() <= kMaxPortRank) return shape;
-  const auto kept = shape.empty() ? shape.end() : shape.end() - (kMaxPortRank - 1);
-  port_shape_.assign(1, std::accumulate(shape.begin(), kept, int64_t{1}, std::multiplies()));
-  port_shape_.insert(port_shape_.end(), kept, shape.end());
-  return port_shape_;
 }
 
 std::optional<std::string> DelegateRunner::pass_inputs(std::span<const Tensor> inputs) {
@@ -138,7 +137,7 @@ std::optional<std::string> DelegateRunner::pass_inputs(std::span<const Tensor> i
       return fmt::format("its input {} holds a value beyond {}, which may overflow 32 bits",
                          quote(graph_.inputs()[i].name), limit);
     }
-    if (input.dtype() == dtype && input.shape() == port_shape(input.shape())) {
+    if (input.dtype() == dtype && input.shape() == input_port_shapes_[i]) {
       port_inputs_[i] = input;
       continue;
     }
@@ -146,7 +145,7 @@ std::optional<std::string> DelegateRunner::pass_inputs(std::span<const Tensor> i
       return fmt::format("its input {} holds a value outside the range of {}",
                          quote(graph_.inputs()[i].name), dtype);
     }
-    convert_into(converted_inputs_[i], input, dtype, port_shape(input.shape()));
+    convert_into(converted_inputs_[i], input, dtype, input_port_shapes_[i]);
     port_inputs_[i] = converted_inputs_[i];
   }
   return std::nullopt;
@@ -158,7 +157,7 @@ void DelegateRunner::offer_outputs(Tensors& outputs) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!port_outputs_[i].defined()) port_outputs_[i] = std::move(outputs[i]);
     reuse_or_allocate(port_outputs_[i], variants_[variant_].outputs[i].dtype,
-                      port_shape(output_shapes_[i]));
+                      output_port_shapes_[i]);
   }
 }
 
@@ -168,11 +167,11 @@ std::optional<std::string> DelegateRunner::take_outputs(Tensors& outputs) {
     const auto& [name, value] = graph_.outputs()[i];
     const DType port_dtype = variants_[variant_].outputs[i].dtype;
     const Ints& shape = output_shapes_[i];
-    if (!result.defined() || !has_layout_of(result, port_shape(shape)) ||
+    if (!result.defined() || !has_layout_of(result, output_port_shapes_[i]) ||
         !can_stand_for(result, port_dtype)) {
       return fmt::format("{} returned {} for {}, which is {}{}", delegate_.name(),
                          result.defined() ? to_string(result) : "nothing", quote(name), port_dtype,
-                         port_shape(shape));
+                         output_port_shapes_[i]);
     }
     if (result.dtype() == value.dtype() && result.shape() == shape) {
       outputs[i] = std::move(result);

@@ -49,6 +49,8 @@ class DelegateRunner {
   std::optional<Bindings> sizes_;
   std::optional<std::string> refusal_;
   size_t variant_ = 0;
+  std::vector<Ints> input_port_shapes_;
+  std::vector<Ints> output_port_shapes_;
   std::vector<Ints> output_shapes_;
 
   Ints port_shape_;

@@ -1,45 +1,19 @@
-#include <atomic>
 #include <cfloat>
 #include <cmath>
-#include <cstdlib>
 
 #include "base/thread_pool.h"
 #include "eval/interpreter.h"
 #include "ir/builder.h"
 #include "ir/ops/matmul.h"
 #include "ir/text.h"
+#include "runtime/allocations.h"
 #include "runtime/cpu/compare.h"
 #include "runtime/cpu/weight_cache.h"
-
-namespace {
-std::atomic<int64_t> allocated_bytes = 0;
-}
-
-// Counts what the whole test program allocates. The array and no-throw forms call these two.
-[[gnu::noinline]] void* operator new(size_t size, std::align_val_t alignment) {
-  allocated_bytes += std::max<size_t>(size, 1);
-  void* memory = nullptr;
-  const size_t boundary = std::max(static_cast<size_t>(alignment), sizeof(void*));
-  if (posix_memalign(&memory, boundary, std::max<size_t>(size, 1)) != 0) throw std::bad_alloc();
-  return memory;
-}
-void* operator new(size_t size) { return operator new(size, std::align_val_t{16}); }
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, size_t) noexcept { std::free(memory); }
-void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
-void operator delete(void* memory, size_t, std::align_val_t) noexcept { std::free(memory); }
 
 namespace pippin::test {
 namespace {
 
 cpu::Executor executor_for(const Graph& graph) { return {graph, std::make_shared<ThreadPool>(2)}; }
-
-template <class Body>
-int64_t bytes_allocated_by(const Body& body) {
-  const int64_t before = allocated_bytes;
-  body();
-  return allocated_bytes - before;
-}
 
 void expect_reference_results(cpu::Executor& executor, const Graph& graph, const Tensors& inputs) {
   const Tensors actual = run_on(executor, inputs), expected = eval::run(graph, inputs);

@@ -1,0 +1,30 @@
+#include "runtime/allocations.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <new>
+
+namespace {
+std::atomic<int64_t> allocated_bytes = 0;
+}
+
+// Counts what the whole test program allocates. The array and no-throw forms call these two.
+[[gnu::noinline]] void* operator new(size_t size, std::align_val_t alignment) {
+  allocated_bytes += std::max<size_t>(size, 1);
+  void* memory = nullptr;
+  const size_t boundary = std::max(static_cast<size_t>(alignment), sizeof(void*));
+  if (posix_memalign(&memory, boundary, std::max<size_t>(size, 1)) != 0) throw std::bad_alloc();
+  return memory;
+}
+void* operator new(size_t size) { return operator new(size, std::align_val_t{16}); }
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, size_t) noexcept { std::free(memory); }
+void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
+void operator delete(void* memory, size_t, std::align_val_t) noexcept { std::free(memory); }
+
+int64_t pippin::test::bytes_allocated_by(const std::function<void()>& body) {
+  const int64_t before = allocated_bytes;
+  body();
+  return allocated_bytes - before;
+}
