@@ -17,6 +17,7 @@ pippin_layer(ir USES base)
 pippin_layer(eval HOT USES ir)
 pippin_layer(runtime HOT USES eval LINKS pippin_highway pippin_flatbuffers ${CMAKE_DL_LIBS})
 pippin_schema(runtime runtime/file/program)
+include(cmake/Install.cmake)
 
 if(NOT PIPPIN_RUNTIME_ONLY)
   pippin_layer(io USES base LINKS pippin_minizip pippin_stb Iconv::Iconv ZLIB::ZLIB)

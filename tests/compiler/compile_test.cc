@@ -79,7 +79,8 @@ TEST(CompileProgram, SpecialisesOnlyTheOverlaysAndTheyShareTheGraphsWeights) {
   EXPECT_NE(variants[0].fingerprint, variants[1].fingerprint);
   for (const Variant& variant : variants) {
     EXPECT_GE(variant.blobs.size(), 2);
-    for (const Blob& blob : variant.blobs) EXPECT_TRUE(constants.contains(blob.source.stored_bytes()));
+    for (const Blob& blob : variant.blobs)
+      EXPECT_TRUE(constants.contains(blob.source.stored_bytes()));
   }
 }
 
@@ -99,8 +100,8 @@ TEST(CompileProgram, APartitionThatTheSizesDoNotReachHasOneVariant) {
 
 TEST(CompileProgram, TheFingerprintFollowsTheWeights) {
   const auto fingerprint = [](int seed) {
-    const std::string text = fmt::format(
-        "input x: f32[1,64]\n output y = matmul(x, f32[64,64] {{random {}}})", seed);
+    const std::string text =
+        fmt::format("input x: f32[1,64]\n output y = matmul(x, f32[64,64] {{random {}}})", seed);
     return compile(text, {}).partitions()[0].variants.at(0).fingerprint;
   };
   EXPECT_EQ(fingerprint(1), fingerprint(1));
@@ -211,7 +212,9 @@ TEST(CompileProgram, BlamesTheIfForABlockerInTheBranchThatTheSizesChoose) {
 
 TEST(CompilePackage, TakesFixedEnumeratedOrRangedSizes) {
   const auto input = [](const std::vector<std::string_view>& shapes) {
-    return compile_package(model_of(kTwoLayers), sized(shapes)).package.functions[0].input_features[0];
+    return compile_package(model_of(kTwoLayers), sized(shapes))
+        .package.functions[0]
+        .input_features[0];
   };
   EXPECT_EQ(input({"x=3x64"}).shape, (Ints{3, 64}));
   EXPECT_EQ(input({"x=3x64", "x=1x64"}).enumerated_shapes, (std::vector<Ints>{{3, 64}, {1, 64}}));

@@ -26,7 +26,8 @@ Offer refusing(const Graph& graph, const std::set<std::string_view>& ops,
               }};
   for (const Node node : graph.nodes()) {
     offer.blockers.emplace_back();
-    if (ops.contains(node.op().name())) offer.blockers.back() = fmt::format("no {}", node.op().name());
+    if (ops.contains(node.op().name()))
+      offer.blockers.back() = fmt::format("no {}", node.op().name());
   }
   return offer;
 }
@@ -183,8 +184,8 @@ TEST(Partition, GivesEachNodeToTheFirstOfferThatTakesIt) {
       a = neg(x)
       b = sin(a)
       output y = cos(b))");
-  const Partitions partitions = partition(
-      graph, {refusing(graph, {"sin", "cos"}), refusing(graph, {"cos"}, Backend::kMps)});
+  const Partitions partitions =
+      partition(graph, {refusing(graph, {"sin", "cos"}), refusing(graph, {"cos"}, Backend::kMps)});
   EXPECT_EQ(describe(graph, partitions), "coreml(neg) mps(sin) cpu(cos)");
 }
 
@@ -204,7 +205,8 @@ TEST(Partition, DropsSmallPartitionsOfACutGraphOnly) {
   EXPECT_EQ(describe(graph, kept({"sin"}, 1)), "cpu(matmul sin neg sin)");
   const Partitions large = kept({"sin"}, 100);
   EXPECT_EQ(describe(graph, large), "coreml(matmul) cpu(sin neg sin)");
-  EXPECT_THAT(large[1].reasons, ::testing::ElementsAre("no sin", HasSubstr("too little"), "no sin"));
+  EXPECT_THAT(large[1].reasons,
+              ::testing::ElementsAre("no sin", HasSubstr("too little"), "no sin"));
 }
 
 // No order can have fewer visits to the delegate than the path that enters it most often.
@@ -224,8 +226,8 @@ TEST(Partition, MeetsTheLowerBoundOnRandomGraphs) {
       const auto after = [&](size_t j) { return visits[j] + (on_cpu[j] && !refused ? 1 : 0); };
       visits.push_back(std::max(after(left), after(right)));
       on_cpu.push_back(refused);
-      values.push_back(
-          b.add(Binary{refused ? BinaryKind::kPow : BinaryKind::kAdd}, values[left], values[right]));
+      values.push_back(b.add(Binary{refused ? BinaryKind::kPow : BinaryKind::kAdd}, values[left],
+                             values[right]));
       b.output(std::to_string(i), values.back());
     }
     const Partitions partitions = partition(graph, {refusing(graph, {"pow"})});

@@ -70,7 +70,8 @@ Program partitioned(Model model, const std::vector<std::vector<Variant::SizeRang
     if (partitions[i].backend == Backend::kCpu) continue;
     const Graph& part = stages.partitions[i].graph;
     for (const auto& ranges : sizes) {
-      partitions[i].variants.push_back({ranges, ports_for(part.inputs()), ports_for(part.outputs())});
+      partitions[i].variants.push_back(
+          {ranges, ports_for(part.inputs()), ports_for(part.outputs())});
     }
   }
   return {std::move(model), {partitions}};

@@ -5,8 +5,8 @@
 #include <thread>
 
 #include "eval/interpreter.h"
-#include "runtime/programs.h"
 #include "runtime/allocations.h"
+#include "runtime/programs.h"
 #include "support/expect.h"
 
 namespace pippin::test {
@@ -110,7 +110,8 @@ TEST_F(Delegated, KeepsAnIntegerBeyondItsPortsLimitOnTheCpu) {
       output y = mul(x, x) @ "delegated")");
   Partitions partitions = partitioned(model.clone()).partitions();
   partitions[0].variants[0].inputs[0].limit = 46340;
-  expect_fallback(Program(model.clone(), {partitions}), {tensor("i64[1] {-46341}")}, "beyond 46340");
+  expect_fallback(Program(model.clone(), {partitions}), {tensor("i64[1] {-46341}")},
+                  "beyond 46340");
 }
 
 TEST_F(Delegated, PicksTheVariantForTheSizesAndLoadsItOnce) {
@@ -176,9 +177,9 @@ TEST_F(Delegated, FallsBackForOneCallWhateverIsThrown) {
 }
 
 TEST_F(Delegated, RejectsAnOutputOfTheWrongSizeOrType) {
-  for (const Tensor& wrong : {Tensor::full(DType::kF32, {2, 4}, 0), Tensor::full(DType::kF32, {5}, 0),
-                              Tensor::full(DType::kF32, {3, 2}, 0),
-                              Tensor::full(DType::kI32, {2, 3}, 0), Tensor()}) {
+  for (const Tensor& wrong :
+       {Tensor::full(DType::kF32, {2, 4}, 0), Tensor::full(DType::kF32, {5}, 0),
+        Tensor::full(DType::kF32, {3, 2}, 0), Tensor::full(DType::kI32, {2, 3}, 0), Tensor()}) {
     fake->after_run = [&](std::span<Tensor> outputs) { outputs[0] = wrong; };
     expect_fallback(sandwich, rows(2),
                     "Fake returned " + (wrong.defined() ? to_string(wrong) : "nothing"));
@@ -237,7 +238,9 @@ TEST_F(Delegated, CarriesASizeThatDataDecidesToLaterPartitions) {
 TEST_F(Delegated, KeepsStateBetweenRunsUntilItIsReset) {
   for (const Program& program : {Program(counter()), partitioned(counter())}) {
     Session session = start(program, true);
-    const auto step = [&](int64_t row) { return session.run(Tensors{Tensor::of<int64_t>({}, {row})}); };
+    const auto step = [&](int64_t row) {
+      return session.run(Tensors{Tensor::of<int64_t>({}, {row})});
+    };
     EXPECT_EQ(step(0).size(), 1);
     EXPECT_TRUE(agree(step(1)[0], tensor("f32[2] {-14, -26}")));
     EXPECT_THROW(step(9), Error);
@@ -272,7 +275,8 @@ TEST_F(Delegated, NeverOverwritesAResultThatTheCallerKeeps) {
     Session session = start(program);
     const Tensor kept = session.run(rows(2))[0];
     const Tensor copy = kept.clone();
-    const Tensors expected = eval::run(session.function().graph, eval::run(session.function().graph, {&kept, 1}));
+    const Tensors expected =
+        eval::run(session.function().graph, eval::run(session.function().graph, {&kept, 1}));
     EXPECT_TRUE(agree(session.run(session.run({&kept, 1}))[0], expected[0]));
     EXPECT_TRUE(identical(kept, copy));
   }
