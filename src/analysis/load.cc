@@ -6,8 +6,10 @@
 #include "compiler/compile.h"
 #include "frontends/coreml/import.h"
 #include "frontends/onnx/import.h"
+#include "frontends/torch/import.h"
 #include "io/npy.h"
 #include "io/picture.h"
+#include "io/zip.h"
 #include "mil/package.h"
 
 namespace pippin {
@@ -58,6 +60,8 @@ void refuse_impostor(std::string_view bytes) {
 Format detect_contents(const Bytes& contents) {
   const std::string_view bytes = contents.view();
   if (Program::has_signature(bytes)) return Format::kProgram;
+  if (torch::is_executorch(bytes)) return Format::kExecuTorch;
+  if (is_zip(bytes)) return Format::kTorchExport;
   refuse_impostor(bytes);
   return Format::kOnnx;  // It has no signature: its reader says if this is none.
 }
@@ -73,6 +77,8 @@ Format detect_path(const std::string& path) {
 Program import_contents(Format format, const Bytes& contents, const std::string& path) {
   switch (format) {
     case Format::kProgram: return Program::from_bytes(contents);
+    case Format::kTorchExport: return Program(torch::import_exported_program(contents));
+    case Format::kExecuTorch: return Program(torch::import_executorch(contents));
     default: return Program(onnx::import_model(contents, path));
   }
 }

@@ -22,6 +22,8 @@ int main(int argc, const char* const* argv) {
              verify_command,
              inspect_command,
              bench_command,
+             extract_command,
+             operators_command,
          }) {
       commands.push_back(make());
     }

@@ -10,5 +10,7 @@ std::unique_ptr<Command> run_command();
 std::unique_ptr<Command> verify_command();
 std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> bench_command();
+std::unique_ptr<Command> extract_command();
+std::unique_ptr<Command> operators_command();
 
 }  // namespace pippin::cli

@@ -68,8 +68,8 @@ void declare_threads(Options options, int& threads) {
   options.add({"--threads", "N", "CPU threads (default: every core)"}, threads);
 }
 
-void ModelFlags::declare(Options options) {
-  options.add({"model", "MODEL", "The model", true}, path);
+void ModelFlags::declare(Options options, const std::string& names) {
+  options.add({names, "MODEL", "The model", true}, path);
   options.add({"--function", "NAME", "Which function, if the model has several"}, function);
   options.flag("--json", "Print the result as JSON", json);
 }

@@ -19,7 +19,7 @@ struct ModelFlags {
   std::string function;
   bool json = false;
 
-  void declare(Options options);
+  void declare(Options options, const std::string& names = "model");
   LoadedModel load() const;  // Prints the front end's notes.
 };
 

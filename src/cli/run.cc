@@ -1,4 +1,6 @@
+#include "analysis/compare.h"
 #include "analysis/results.h"
+#include "base/require.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "eval/interpreter.h"
@@ -23,13 +25,15 @@ class RunCommand : public Command {
   }
 
   void declare(Options options) override {
-    model_.declare(options);
+    model_.declare(options, "model,--model_path");  // As ExecuTorch's runners spell it.
     options.add({"-o,--output", "OUT.npz", "Save the outputs, rather than summarise them"},
                 output_);
     options.add({"--labels", "FILE", "Print the best classes; one label a line"}, labels_);
     options.add({"--top", "N", "How many classes (default: 5)"}, top_);
     session_.declare(options);
     options.flag("--reference", "Use only the plain reference kernels, with no passes", reference_);
+    options.flag("--bundled_program", "Also replay the bundled cases; fail if any differs",
+                 replays_cases_);
     inputs_.declare(options);
     compile_.declare(options);
   }
@@ -37,7 +41,9 @@ class RunCommand : public Command {
   Status run() override {
     const LoadedModel loaded = model_.load();
     const std::vector<std::string> labels = read_labels(loaded.model());
-    const NamedTensors outputs = compute(loaded);
+    const Function& function = loaded.function(model_.function);
+    const Status status = replays_cases_ ? replay_cases(loaded, function) : kFine;
+    const NamedTensors outputs = compute(loaded, function, gather_inputs(loaded, function));
     const std::vector<RankedClass> classes =
         labels.empty() ? std::vector<RankedClass>()
                        : about_file(labels_.empty() ? loaded.path : labels_,
@@ -50,7 +56,26 @@ class RunCommand : public Command {
     } else if (output_.empty()) {
       fmt::print("{}", describe_outputs(outputs));
     }
-    return kFine;
+    return status;
+  }
+
+  Status replay_cases(const LoadedModel& loaded, const Function& function) const {
+    require(!function.test_cases.empty(),
+            "{}: there is no bundled case\n  help: leave out --bundled_program",
+            printable(loaded.path));
+    Notes failures;
+    for (size_t i = 0; i < function.test_cases.size(); ++i) {
+      const TestCase& test = function.test_cases[i];
+      const NamedTensors outputs = compute(loaded, function, test.inputs);
+      for (size_t j = 0; j < test.outputs.size(); ++j) {
+        const Comparison result = compare(outputs[j].name, outputs[j].tensor, test.outputs[j]);
+        if (result.ok()) continue;
+        failures.push_back(
+            fmt::format("bundled case {}: output {}: {}", i, quote(result.name), result.problem));
+      }
+    }
+    print_notes(failures.empty() ? Notes{"every bundled case agrees"} : failures);
+    return failures.empty() ? kFine : kCheckFailed;
   }
 
   std::vector<std::string> read_labels(const Model& model) const {
@@ -72,9 +97,8 @@ class RunCommand : public Command {
     return about_file(loaded.path, [&] { return conform_inputs(function, {}, none); });
   }
 
-  NamedTensors compute(const LoadedModel& loaded) const {
-    const Function& function = loaded.function(model_.function);
-    const Tensors inputs = gather_inputs(loaded, function);
+  NamedTensors compute(const LoadedModel& loaded, const Function& function,
+                       const Tensors& inputs) const {
     Tensors results;
     if (reference_) {
       results = about_file(loaded.path, [&] { return run_reference(function, inputs); });
@@ -99,6 +123,7 @@ class RunCommand : public Command {
   std::string labels_;
   int top_ = 5;
   bool reference_ = false;
+  bool replays_cases_ = false;
 };
 
 }  // namespace

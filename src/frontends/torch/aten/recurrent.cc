@@ -54,7 +54,9 @@ Operand run_layers(Call& c, RecurrentKind kind) {
           "Pippin does not support an LSTM with projections\n"
           "  help: save program.run_decompositions() instead");
 
-  const auto steps_first = [&](Value x) { return c.flag("batch_first") ? swap_axes(b, x, 0, 1) : x; };
+  const auto steps_first = [&](Value x) {
+    return c.flag("batch_first") ? swap_axes(b, x, 0, 1) : x;
+  };
   const Values initial = initial_state(c);
   Value x = steps_first(c.tensor("input"));
   Values hidden;
@@ -67,7 +69,8 @@ Operand run_layers(Call& c, RecurrentKind kind) {
       weights.resize(4);
       Values state;
       for (const Value all : initial) state.push_back(take(b, all, 0, index));
-      const Values results = run_direction(b, {kind, direction == 1, kind == kGru}, x, weights, state);
+      const Values results =
+          run_direction(b, {kind, direction == 1, kind == kGru}, x, weights, state);
       hidden.push_back(results[0]);
       sequences.push_back(results[1]);
       if (kind == kLstm) cells.push_back(results[2]);
