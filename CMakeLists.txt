@@ -26,6 +26,7 @@ if(NOT PIPPIN_RUNTIME_ONLY)
                LINKS pippin_protozero pippin_flatbuffers nlohmann_json::nlohmann_json)
   pippin_layer(compiler USES runtime mil)
   pippin_layer(analysis USES compiler frontends LINKS nlohmann_json::nlohmann_json)
+  pippin_web_page(analysis analysis/report/page)
   pippin_layer(cli USES analysis LINKS CLI11::CLI11 nlohmann_json::nlohmann_json)
 
   add_executable(pippin src/main.cc)

@@ -25,7 +25,7 @@ test: all $(ZOO)
 	ctest --preset release -j $(TEST_JOBS)
 	$(PYTEST)
 
-lint: configure venv
+lint: all venv
 	@tools/install-packages.sh lint
 	$(VENV)/python tools/check_layers.py
 	$(VENV)/ruff check

@@ -30,3 +30,18 @@ function(pippin_schema layer schema)
   add_dependencies(pippin_${layer} pippin_${layer}_schema)
   target_include_directories(pippin_${layer} SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
 endfunction()
+
+# pippin_web_page(LAYER STEM)
+# Lets a layer include STEM.inc: a string that holds src/STEM.html, with STEM.css and STEM.js in
+# place of its @PAGE_CSS@ and @PAGE_JS@.
+function(pippin_web_page layer stem)
+  foreach(part HTML CSS JS)
+    string(TOLOWER ${part} extension)
+    set(file ${PROJECT_SOURCE_DIR}/src/${stem}.${extension})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+    file(READ ${file} PAGE_${part})
+  endforeach()
+  string(CONFIGURE "${PAGE_HTML}" PAGE @ONLY)
+  file(CONFIGURE OUTPUT pages/${stem}.inc CONTENT "R\"page(@PAGE@)page\"\n" @ONLY)
+  target_include_directories(pippin_${layer} PRIVATE ${PROJECT_BINARY_DIR}/pages)
+endfunction()

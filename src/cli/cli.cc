@@ -20,6 +20,8 @@ int main(int argc, const char* const* argv) {
              compile_command,
              run_command,
              verify_command,
+             check_command,
+             explain_command,
              inspect_command,
              bench_command,
              extract_command,

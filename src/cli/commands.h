@@ -8,6 +8,8 @@ namespace pippin::cli {
 std::unique_ptr<Command> compile_command();
 std::unique_ptr<Command> run_command();
 std::unique_ptr<Command> verify_command();
+std::unique_ptr<Command> check_command();
+std::unique_ptr<Command> explain_command();
 std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> bench_command();
 std::unique_ptr<Command> extract_command();

@@ -6,6 +6,7 @@
 #include "analysis/simulator.h"
 #include "base/require.h"
 #include "compiler/compile.h"
+#include "compiler/shapes.h"
 #include "io/text.h"
 #include "mil/opset.h"
 
@@ -95,16 +96,22 @@ void CompileFlags::declare(Options options) {
 }
 
 CompileOptions CompileFlags::resolve(const Function& function) const {
+  CompileOptions options = for_check().compile;
+  options.shapes = parse_shapes(shapes, function);
+  return options;
+}
+
+CheckOptions CompileFlags::for_check() const {
   CompileOptions options;
   if (!backends.empty()) options.backends = parse_backends(backends);
-  options.opset = mil::parse_min_os(min_os);
+  if (!min_os.empty()) options.opset = mil::parse_min_os(min_os);
   options.precision = parse_choice<Precision>("--precision", precision);
-  options.shapes = parse_shapes(shapes, function);
+  for (const std::string& text : shapes) options.shapes.push_back(parse_shape_request(text));
   options.cpu_ops = name_set(cpu_ops);
   options.cpu_nodes = name_set(cpu_nodes);
   options.require_full = require_full;
   options.keep_small_partitions = keep_small_partitions;
-  return options;
+  return {.compile = options, .check_os = !min_os.empty()};
 }
 
 void InputFlags::declare(Options options) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "analysis/check/check.h"
 #include "analysis/inputs.h"
 #include "analysis/load.h"
 #include "cli/command.h"
@@ -25,7 +26,7 @@ struct ModelFlags {
 
 struct CompileFlags {
   std::string backends;
-  std::string min_os = "ios17";
+  std::string min_os;
   std::string precision = "fp16";
   std::vector<std::string> shapes;
   std::vector<std::string> cpu_ops;
@@ -35,6 +36,7 @@ struct CompileFlags {
 
   void declare(Options options);
   CompileOptions resolve(const Function& function) const;
+  CheckOptions for_check() const;  // Needs no model, since that may be too broken to load.
 };
 
 struct InputFlags {

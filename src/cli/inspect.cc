@@ -1,5 +1,7 @@
 #include "analysis/inspect.h"
 
+#include "analysis/report/report.h"
+#include "base/output_file.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "ir/text.h"
@@ -11,21 +13,24 @@ class InspectCommand : public Command {
   Description describe() const override {
     return {"inspect", "Show a model's interface, and what runs where and why",
             "  pippin inspect model.onnx --shape x=1x3x640x640\n"
-            "  pippin inspect model.pippin --json"};
+            "  pippin inspect model.pippin --html report.html"};
   }
 
   void declare(Options options) override {
     model_.declare(options);
     options.flag("--ir", "Print the optimized graph as text", ir_);
+    options.add({"--html", "FILE", "Also write a self-contained report to open in a browser"},
+                html_);
     compile_.declare(options);
   }
 
   Status run() override {
     const LoadedModel loaded = model_.load();
     if (ir_) return print_ir(loaded);
-    const Inspection inspection =
-        inspect_model(loaded, compile_.resolve(loaded.function(model_.function)), model_.function);
+    const CompileOptions options = compile_.resolve(loaded.function(model_.function));
+    const Inspection inspection = inspect_model(loaded, options, model_.function);
     print_notes(inspection.notes);
+    if (!html_.empty()) write_file(html_, html_report(loaded, inspection, options));
     fmt::print("{}", model_.json ? to_json(inspection) : to_string(inspection));
     return kFine;
   }
@@ -39,6 +44,7 @@ class InspectCommand : public Command {
 
   ModelFlags model_;
   CompileFlags compile_;
+  std::string html_;
   bool ir_ = false;
 };
 

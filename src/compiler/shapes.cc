@@ -235,23 +235,26 @@ Graph specialize(const Graph& graph, const Sizes& sizes) {
   return with_place(describe_inputs, [&] { return eval::specialize(graph, bindings); });
 }
 
+std::optional<std::string> find_stale_shape(const Function& function, const NamedValue& output) {
+  const auto declared = function.declared_output_shapes.find(output.name);
+  if (declared == function.declared_output_shapes.end()) return std::nullopt;
+  const Shape& shape = output.value.shape();
+  const auto holds = [](int64_t claim, const Dim& size) { return claim < 0 || size == claim; };
+  if (std::ranges::equal(declared->second, shape, holds)) return std::nullopt;
+  std::vector<std::string> claims;
+  for (const int64_t claim : declared->second) {
+    claims.push_back(claim < 0 ? "?" : std::to_string(claim));
+  }
+  return fmt::format("declared as [{}], but the graph gives {}", join(claims, ","), shape);
+}
+
 std::vector<std::string> find_stale_output_shapes(const Function& function) {
   std::vector<std::string> warnings;
-  for (const auto& [name, value] : function.outputs()) {
-    const auto declared = function.declared_output_shapes.find(name);
-    if (declared == function.declared_output_shapes.end()) continue;
-    const auto holds = [](int64_t claim, const Dim& size) { return claim < 0 || size == claim; };
-    if (std::equal(declared->second.begin(), declared->second.end(), value.shape().begin(),
-                   value.shape().end(), holds)) {
-      continue;
+  for (const NamedValue& output : function.outputs()) {
+    if (const std::optional<std::string> conflict = find_stale_shape(function, output)) {
+      warnings.push_back(fmt::format("output {} is {}, which is used (stale-output-shape)",
+                                     quote(output.name), *conflict));
     }
-    std::vector<std::string> claims;
-    for (const int64_t claim : declared->second) {
-      claims.push_back(claim < 0 ? "?" : std::to_string(claim));
-    }
-    warnings.push_back(fmt::format(
-        "output {} is declared as [{}], but the graph gives {}, which is used (stale-output-shape)",
-        quote(name), join(claims, ","), value.shape()));
   }
   return warnings;
 }

@@ -1,6 +1,7 @@
 // From `--shape` to the values of a function's symbols.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -36,6 +37,9 @@ Bindings to_bindings(const Sizes& sizes);
 
 // A copy of the graph for those sizes. If it cannot take them, the Error shows them and the node.
 Graph specialize(const Graph& graph, const Sizes& sizes);
+
+// "declared as [3200,1], but the graph gives [n,1]", or nothing if there is no such conflict.
+std::optional<std::string> find_stale_shape(const Function& function, const NamedValue& output);
 
 // A warning for each declared output shape that the graph contradicts.
 std::vector<std::string> find_stale_output_shapes(const Function& function);

@@ -13,15 +13,6 @@ namespace {
 
 constexpr size_t kSourcesShown = 3;
 
-Bindings first_sizes(const Partitions& partitions) {
-  Bindings sizes;
-  for (const Partition& partition : partitions) {
-    if (partition.variants.empty()) continue;
-    for (const auto& range : partition.variants.front().sizes) sizes[range.symbol] = range.max;
-  }
-  return sizes;
-}
-
 Source source_of(Node node) {
   Source source = node.source();
   if (source.op_type.empty()) source.op_type = node.op().name();
@@ -43,6 +34,15 @@ std::string percentage(double share) {
 }
 
 }  // namespace
+
+Bindings first_sizes(const Partitions& partitions) {
+  Bindings sizes;
+  for (const Partition& partition : partitions) {
+    if (partition.variants.empty()) continue;
+    for (const auto& range : partition.variants.front().sizes) sizes[range.symbol] = range.max;
+  }
+  return sizes;
+}
 
 std::vector<Summary::Cut> find_cuts(const Graph& graph, const Partitions& partitions) {
   std::vector<Summary::Cut> cuts;

@@ -26,6 +26,9 @@ struct Summary {
   std::vector<Cut> cuts;
 };
 
+// The first input sizes that were compiled for; the largest, if they are a range.
+Bindings first_sizes(const Partitions& partitions);
+
 Summary summarize(const Program& program, int function = 0);
 
 std::vector<Summary::Cut> find_cuts(const Graph& graph, const Partitions& partitions);

@@ -28,11 +28,10 @@ EnumNames enum_names(Severity) {
 std::vector<Finding> check_package(const Package& package, std::optional<Opset> target) {
   using namespace rules;
   std::vector<Finding> findings;
-  const auto report = [&](const Rule& rule, const std::string& function, Cause cause,
-                          const Operation* operation = nullptr) {
+  const auto report = [&](const Rule& rule, const std::string& function, Cause cause) {
     findings.push_back({std::string(rule.id), rule.severity, std::move(cause.node),
                         std::move(cause.op_type), std::move(cause.message), std::string(rule.fix),
-                        std::string(rule.source), function, operation});
+                        std::string(rule.source), function});
   };
 
   for (const Rule& rule : all_rules()) {
@@ -52,7 +51,7 @@ std::vector<Finding> check_package(const Package& package, std::optional<Opset> 
       for (const Step& step : flow.steps()) {
         if (!rule.op_types.empty() && !step.is_any_of(rule.op_types)) continue;
         if (std::string message = rule.on_step(step); !message.empty()) {
-          report(rule, function.name, {std::move(message), step.layer(), step.op.type}, &step.op);
+          report(rule, function.name, {std::move(message), step.layer(), step.op.type});
         }
       }
     }

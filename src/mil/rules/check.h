@@ -27,7 +27,9 @@ struct Finding {
   std::string source;  // Where the behaviour was reported or is documented.
   std::string function;
 
-  const Operation* operation = nullptr;  // In the package that was checked.
+  bool is_about_an_edge() const {
+    return op_type == "input" || op_type == "output" || op_type == "state";
+  }
 };
 
 // Applies every rule; a broken package is no obstacle. It reads no weight of a convolution or a

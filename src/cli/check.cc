@@ -1,0 +1,39 @@
+#include "analysis/check/check.h"
+
+#include "cli/commands.h"
+#include "cli/flags.h"
+
+namespace pippin::cli {
+namespace {
+
+class CheckCommand : public Command {
+  Description describe() const override {
+    return {"check", "List what will fail or degrade on a device",
+            "  pippin check model.mlpackage --min-os ios16\n"
+            "  pippin check model.onnx --shape x=1x3x640x640"};
+  }
+
+  void declare(Options options) override {
+    options.add({"model", "MODEL", "The model, whoever converted it", true}, path_);
+    options.flag("--all", "List every layer, and not three of each kind", all_);
+    options.flag("--json", "Print the result as JSON", json_);
+    compile_.declare(options);
+  }
+
+  Status run() override {
+    const CheckReport report = check_file(path_, compile_.for_check());
+    fmt::print("{}", json_ ? to_json(report) : to_text(report, all_));
+    return report.ok() ? kFine : kCheckFailed;
+  }
+
+  std::string path_;
+  CompileFlags compile_;
+  bool all_ = false;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> check_command() { return std::make_unique<CheckCommand>(); }
+
+}  // namespace pippin::cli

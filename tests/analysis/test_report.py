@@ -1,0 +1,108 @@
+"""The HTML report, driven in headless Chromium."""
+
+import html
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+from support.cli import pippin
+from support.hazards import chain_model, unmasked_slice_package
+
+BROWSER = shutil.which("chromium")
+pytestmark = pytest.mark.skipif(not BROWSER, reason="Chromium is not installed")
+
+HELPERS = """
+const all = (selector) => [...document.querySelectorAll(selector)];
+const texts = (selector) => all(selector).map((found) => found.textContent);
+const names = () => all("#rows .row").map((row) => row.firstChild.lastChild.textContent);
+function set(id, property, value, event) {
+  const control = document.getElementById(id);
+  control[property] = value;
+  control.dispatchEvent(new Event(event));
+}
+"""
+
+
+def in_browser(model, *options, script):
+    """Makes the model's report, and gives what the body of a function returns on that page."""
+    page = model.parent / "report.html"
+    pippin("inspect", model, "--html", page, *options)
+    assert not re.search(r"https?://|\bsrc=\"|\bhref=|@import|url\(", page.read_text())
+    with page.open("a") as file:
+        file.write(f"""<script>{HELPERS}
+            document.body.dataset.result = JSON.stringify((() => {{ {script} }})());</script>""")
+    command = [
+        *(BROWSER, "--headless", "--no-sandbox", "--disable-gpu", "--window-size=1400,900"),
+        *("--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"),
+        *("--enable-logging=stderr", f"--user-data-dir={model.parent / 'profile'}"),
+        *("--dump-dom", page.as_uri()),
+    ]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert [line for line in shown.stderr.splitlines() if ":CONSOLE" in line] == []
+    return json.loads(html.unescape(re.search(r'<body data-result="([^"]*)"', shown.stdout)[1]))
+
+
+def test_back_ends_and_the_reason_at_a_cut(tmp_path):
+    script = """
+        all("#cuts .link")[1].click();
+        return {
+          rows: all("#rows .row").map((row) => row.classList[1]),
+          colours: new Set(all("#edges circle").map((dot) => getComputedStyle(dot).fill)).size,
+          edges: all("#edges path").length,
+          selected: texts("#details b"),
+          details: texts("#details")[0],
+          ports: texts("#interface .mono"),
+          findings: texts("#findings b"),
+        };"""
+    model = chain_model(tmp_path, "abcdef")
+    page = in_browser(model, "--cpu-ops", "Sin", "--keep-small-partitions", script=script)
+    assert page["rows"] == ["input", "coreml", "cpu", "coreml", "coreml", "cpu", "coreml"]
+    assert (page["colours"], page["edges"], page["selected"]) == (3, 8, ["e"])
+    assert "--cpu-ops" in page["details"]
+    assert page["ports"] == ["x", "f32[4,16]", "y", "f32[4,16]"]
+    assert "partition-fragmentation" in page["findings"]
+
+
+def test_a_finding_leads_to_its_layer(tmp_path):
+    script = 'all("#findings .link")[0].click(); return texts("#details")[0];'
+    details = in_browser(unmasked_slice_package(tmp_path), script=script)
+    assert "shift_Slice" in details and "slice-end-out-of-range" in details
+
+
+def test_hostile_names_stay_text(tmp_path):
+    hostile = [
+        "</script><script>document.title='taken'</script>",
+        "<img src=x onerror=\"document.title='taken'\">",
+        "<!--<script>",
+        "\"'`${x}\\u003c&amp;",
+        "{{data}} __proto__ 層\u2028",
+        "constructor",
+        "w" * 5000,
+    ]
+    script = """
+        all("#rows .row").forEach((row) => row.click());
+        return { names: names(), title: document.title, foreign: all("img").length,
+                 overflows: document.body.scrollWidth > innerWidth };"""
+    model = chain_model(tmp_path, hostile)
+    page = in_browser(model, "--cpu-ops", "Sin", "--keep-small-partitions", script=script)
+    assert page == {
+        "names": ["x", *hostile],
+        "title": "chain.onnx · Pippin",
+        "foreign": 0,
+        "overflows": False,
+    }
+
+
+def test_five_thousand_layers_can_be_scrolled_and_searched(tmp_path):
+    script = """
+        const elements = all("*").length;
+        set("viewport", "scrollTop", 1e9, "scroll");
+        const last = names().at(-1), elementsAtEnd = all("*").length;
+        set("search", "value", "LAYER432", "input");
+        return { most: Math.max(elements, elementsAtEnd), last, found: names() };"""
+    page = in_browser(chain_model(tmp_path, [f"layer{i}" for i in range(5001)]), script=script)
+    assert page["most"] < 1000
+    assert page["last"] == "layer5000"
+    assert page["found"] == ["layer432", *(f"layer432{i}" for i in range(10))]
