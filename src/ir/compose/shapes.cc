@@ -9,8 +9,9 @@
 namespace pippin {
 namespace {
 
-// No tensor is this long, so a bound beyond it means "to the end", however the exporter wrote it.
-constexpr int64_t kOpenBound = INT32_MAX;
+// No axis is this long, so such a bound means "to the end". Exporters write anything from
+// tf2onnx's billion to the largest i64.
+constexpr int64_t kOpenBound = 1'000'000'000;
 
 Ints normalize_axes(const Ints& axes, int rank) {
   Ints normalized;
@@ -148,7 +149,7 @@ Value along_axis(Builder& b, Value vector, int axis, int rank) {
 SliceRange clamp_slice(const Dim& extent, const std::optional<Dim>& start,
                        const std::optional<Dim>& end, int64_t step) {
   require(step != 0, "the step of a slice must not be zero");
-  step = std::clamp(step, -kOpenBound, kOpenBound);
+  step = std::clamp<int64_t>(step, -INT32_MAX, INT32_MAX);
   const Dim low = step > 0 ? 0 : -1;
   const Dim high = extent + low;
   const Dim first = start ? clamp_bound(*start, extent, low, high) : (step > 0 ? low : high);
