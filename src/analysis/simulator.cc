@@ -88,4 +88,11 @@ std::shared_ptr<const Delegate> make_coreml_simulator(int threads) {
   return std::make_shared<Simulator>(threads);
 }
 
+SessionOptions simulated_session(const std::string& function, int threads) {
+  return {.function = function,
+          .threads = threads,
+          .backends = {Backend::kCoreMl},
+          .delegates = {make_coreml_simulator(threads)}};
+}
+
 }  // namespace pippin

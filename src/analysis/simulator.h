@@ -3,12 +3,15 @@
 
 #include <memory>
 
-#include "runtime/delegate.h"
+#include "runtime/session.h"
 
 namespace pippin {
 
 // Runs an overlay's own bytes: it reads the ML Program back and runs that on the CPU, rounding
 // wherever the program has fp16. Put it in `SessionOptions::delegates`.
 std::shared_ptr<const Delegate> make_coreml_simulator(int threads = 0);
+
+// For a session that simulates its Core ML partitions, even on a device.
+SessionOptions simulated_session(const std::string& function, int threads);
 
 }  // namespace pippin

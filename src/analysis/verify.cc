@@ -137,6 +137,34 @@ void note_cpu_work(const Session& session, Notes& notes) {
   if (!any_delegate) notes.emplace_back("everything ran on the CPU, so no Core ML was checked");
 }
 
+void find_failing_layer(const LoadedModel& model, const Function& function, const Tensors& inputs,
+                        const VerifyOptions& options, Verification& report) {
+  if (model.format == Format::kProgram) {
+    report.notes.emplace_back("to find the layer at fault, verify the source model on these inputs");
+    return;
+  }
+  const LayerErrors layers =
+      measure_layers(model, function, inputs, options.compile, options.min_psnr, options.threads);
+  if (const LayerError* layer = first_failing(layers)) report.first_failing_layer = *layer;
+}
+
+std::string describe_failing_layer(const Verification& verification) {
+  if (!verification.first_failing_layer) return "";
+  return fmt::format(
+      "  first, {}\n  help: compile the source with --precision mixed -i INPUTS, which keeps such layers in fp32\n",
+      *verification.first_failing_layer);
+}
+
+JsonValue failing_layer_json(const std::optional<LayerError>& layer) {
+  if (!layer) return JsonValue();
+  return {{"node", layer->source.name},
+          {"op_type", layer->source.op_type},
+          {"overflows", layer->overflows()},
+          {"peak", layer->result.peak},
+          {"psnr_db", layer->result.psnr_db},
+          {"non_finite", layer->result.non_finite}};
+}
+
 }  // namespace
 
 Graph without_fp16(const Graph& graph) { return widened_graph(graph, true); }
@@ -172,10 +200,8 @@ Verification verify_model(const LoadedModel& model, const LoadedModel* against,
   }
 
   about_file(model.path, [&] {
-    SessionOptions simulated = cpu_session(options);
-    simulated.backends = {Backend::kCoreMl};
-    simulated.delegates = {make_coreml_simulator(options.threads)};
-    Session session(subject_program(model, function, cases[0].inputs, options, report), simulated);
+    Session session(subject_program(model, function, cases[0].inputs, options, report), simulated_session(options.function, options.threads));
+    bool searched = false;
     for (size_t i = 0; i < cases.size(); ++i) {
       session.reset_state();
       const Tensors& actual = session.run(cases[i].inputs);
@@ -185,6 +211,10 @@ Verification verify_model(const LoadedModel& model, const LoadedModel* against,
         std::string name = function.outputs()[k].name;
         if (cases.size() > 1) name += fmt::format(" (case {})", i + 1);
         report.outputs.push_back(compare(name, actual[k], cases[i].outputs[k], options.min_psnr));
+      }
+      if (!report.ok() && !searched) {
+        searched = true;
+        find_failing_layer(model, function, cases[i].inputs, options, report);
       }
     }
     if (!model.package) note_cpu_work(session, report.notes);
@@ -206,9 +236,9 @@ std::string to_string(const Verification& verification) {
          output.psnr_db == kExactPsnr ? "exact" : fmt::format("{:.1f} dB", output.psnr_db),
          output.ok() ? "ok" : "FAILED: " + output.problem});
   }
-  return fmt::format("{}{}: {} {} {}\n", format_table(table), verification.ok() ? "ok" : "FAILED",
+  return fmt::format("{}{}: {} {} {}\n{}", format_table(table), verification.ok() ? "ok" : "FAILED",
                      verification.subject, verification.ok() ? "agrees with" : "differs from",
-                     verification.reference);
+                     verification.reference, describe_failing_layer(verification));
 }
 
 std::string to_json(const Verification& verification) {
@@ -226,6 +256,7 @@ std::string to_json(const Verification& verification) {
                    {"subject", verification.subject},
                    {"reference", verification.reference},
                    {"outputs", outputs},
+{"first_failing_layer", failing_layer_json(verification.first_failing_layer)},
                    {"notes", verification.notes}}
       .dump();
 }

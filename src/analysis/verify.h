@@ -7,6 +7,7 @@
 
 #include "analysis/compare.h"
 #include "analysis/inputs.h"
+#include "analysis/layer_errors.h"
 #include "analysis/load.h"
 
 namespace pippin {
@@ -23,6 +24,7 @@ struct Verification {
   std::string subject;    // What ran, such as "the package (simulated)".
   std::string reference;  // What it was held to.
   std::vector<Comparison> outputs;
+  std::optional<LayerError> first_failing_layer;  // Looked for only if an output fails.
   Notes notes;
 
   bool ok() const;

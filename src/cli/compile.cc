@@ -1,3 +1,4 @@
+#include "analysis/compare.h"
 #include "analysis/export.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
@@ -10,6 +11,7 @@ class CompileCommand : public Command {
     return {"compile", "Write a Core ML package, or a program for Pippin's runtime",
             "  pippin compile model.onnx -o model.mlpackage\n"
             "  pippin compile model.onnx -o model.mlpackage --shape x=1x3x640x640 --min-os ios16\n"
+            "  pippin compile model.onnx -o model.mlpackage --precision mixed -i inputs.npz\n"
             "  pippin compile model.pt2 -o model.pippin --bundle inputs.npz"};
   }
 
@@ -18,18 +20,26 @@ class CompileCommand : public Command {
     options.add({"-o,--output", "OUT", "Ends in .mlpackage or .pippin", true}, output_);
     options.add({"--bundle", "IN.npz", "Store these inputs and their outputs, for `verify`"},
                 bundles_);
+    options.add({"--min-psnr", "DB", "What --precision mixed must reach (default: 35)"}, min_psnr_);
     compile_.declare(options);
+    inputs_.declare(options);
   }
 
   Status run() override {
     names_package(output_);  // Refuses a bad name before any work is done.
     const LoadedModel loaded = model_.load();
     const Function& function = loaded.function("");
-    const CompileOptions options = compile_.resolve(function);
+    CompileOptions options = compile_.resolve(function, /*can_mix=*/true);
     std::vector<Tensors> bundle;
     for (const std::string& file : bundles_) {
       bundle.push_back(*InputFlags{{file}}.read(loaded, function, options.shapes));
     }
+    std::vector<Tensors> samples = bundle;
+    if (auto given = inputs_.read(loaded, function, options.shapes)) {
+      if (compile_.precision != "mixed") print_notes({"-i is used only with --precision mixed"});
+      samples.push_back(*std::move(given));
+    }
+    compile_.mix(loaded, function, samples, min_psnr_, options);
     const Exported exported = export_model(loaded, options, output_, bundle);
     print_notes(exported.notes);
     fmt::print("{}", model_.json ? to_json(exported)
@@ -40,6 +50,8 @@ class CompileCommand : public Command {
 
   ModelFlags model_;
   CompileFlags compile_;
+  InputFlags inputs_;
+  double min_psnr_ = kDefaultMinPsnr;
   std::string output_;
   std::vector<std::string> bundles_;
 };

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "analysis/mixed_precision.h"
 #include "analysis/simulator.h"
 #include "base/require.h"
 #include "compiler/compile.h"
@@ -12,6 +13,8 @@
 
 namespace pippin::cli {
 namespace {
+
+constexpr std::string_view kMixed = "mixed";
 
 std::vector<std::string> split_commas(std::string_view text) {
   std::vector<std::string> items;
@@ -85,7 +88,8 @@ void CompileFlags::declare(Options options) {
   options = options.under("Compiling");
   options.add({"--backend", "LIST", "In order of preference (default: coreml,cpu)"}, backends);
   options.add({"--min-os", "OS", "ios15 to ios26, or macos12 to macos26 (default: ios17)"}, min_os);
-  options.add({"--precision", "TYPE", "fp16 (default) or fp32"}, precision);
+  options.add({"--precision", "TYPE", "fp16 (default), fp32, or mixed: fp32 only where -i needs it"}, precision);
+  options.add({"--fp32-layers", "LIST", "Keep these source layers in fp32"}, fp32_layers);
   options.add({"--shape", "NAME=SIZES", "x=1x3x640x640; repeat for several, 1x1..512 for a range"},
               shapes);
   options.add({"--cpu-ops", "LIST", "Keep these op types on the CPU"}, cpu_ops);
@@ -95,23 +99,38 @@ void CompileFlags::declare(Options options) {
                keep_small_partitions);
 }
 
-CompileOptions CompileFlags::resolve(const Function& function) const {
-  CompileOptions options = for_check().compile;
+CompileOptions CompileFlags::resolve(const Function& function, bool can_mix) const {
+  CompileOptions options = for_check(can_mix).compile;
   options.shapes = parse_shapes(shapes, function);
   return options;
 }
 
-CheckOptions CompileFlags::for_check() const {
+CheckOptions CompileFlags::for_check(bool can_mix) const {
   CompileOptions options;
   if (!backends.empty()) options.backends = parse_backends(backends);
   if (!min_os.empty()) options.opset = mil::parse_min_os(min_os);
-  options.precision = parse_choice<Precision>("--precision", precision);
+  require(can_mix || precision != kMixed,
+          "only compile and verify take --precision mixed\n"
+          "  help: compile first, or name the layers with --fp32-layers");
+  require(precision == kMixed || parse_enum<Precision>(precision),
+          "--precision {} is not one of {}, {}", quote(precision), join(enum_names(Precision{})), kMixed);
+  options.precision = parse_enum<Precision>(precision).value_or(Precision::kFp16);
+  options.fp32_layers = name_set(fp32_layers);
   for (const std::string& text : shapes) options.shapes.push_back(parse_shape_request(text));
   options.cpu_ops = name_set(cpu_ops);
   options.cpu_nodes = name_set(cpu_nodes);
   options.require_full = require_full;
   options.keep_small_partitions = keep_small_partitions;
   return {.compile = options, .check_os = !min_os.empty()};
+}
+
+void CompileFlags::mix(const LoadedModel& loaded, const Function& function,
+                       const std::vector<Tensors>& samples, double min_psnr, CompileOptions& options,
+                       int threads) const {
+  if (precision != kMixed) return;
+  print_notes({to_string(about_file(loaded.path, [&] {
+    return mix_precision(loaded, function, samples, options, min_psnr, threads);
+  }))});
 }
 
 void InputFlags::declare(Options options) {

@@ -28,6 +28,7 @@ struct CompileFlags {
   std::string backends;
   std::string min_os;
   std::string precision = "fp16";
+  std::vector<std::string> fp32_layers;
   std::vector<std::string> shapes;
   std::vector<std::string> cpu_ops;
   std::vector<std::string> cpu_nodes;
@@ -35,8 +36,13 @@ struct CompileFlags {
   bool keep_small_partitions = false;
 
   void declare(Options options);
-  CompileOptions resolve(const Function& function) const;
-  CheckOptions for_check() const;  // Needs no model, since that may be too broken to load.
+  // Refuses `--precision mixed` unless the command `can_mix`, and so goes on to call `mix`.
+  CompileOptions resolve(const Function& function, bool can_mix = false) const;
+  // Needs no model, since that may be too broken to load.
+  CheckOptions for_check(bool can_mix = false) const;
+  // With `--precision mixed`, adds the layers that need fp32 to `options`, and lists them.
+  void mix(const LoadedModel& loaded, const Function& function, const std::vector<Tensors>& samples,
+           double min_psnr, CompileOptions& options, int threads = 0) const;
 };
 
 struct InputFlags {

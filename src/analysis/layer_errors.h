@@ -1,0 +1,36 @@
+// Where precision goes: each layer's result in fp16, against the same result in fp32.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "analysis/compare.h"
+#include "analysis/load.h"
+#include "compiler/options.h"
+
+namespace pippin {
+
+struct LayerError {
+  Source source;
+  Comparison result;  // Of the layer's last float value, or of the first that is not finite.
+  std::vector<int> feeders;  // The earlier layers that it reads, by position.
+  double flops = 0;
+
+  bool overflows() const;  // Its true values are too large for fp16.
+};
+using LayerErrors = std::vector<LayerError>;
+
+// The layers in the order in which they run; one that the passes fold away is left out. A source
+// model is compiled with `options` and simulated. A package runs as it is, against itself with
+// nothing rounded, and its layers are its own operations.
+LayerErrors measure_layers(const LoadedModel& model, const Function& function, Tensors inputs,
+                           const CompileOptions& options, double min_psnr = kDefaultMinPsnr,
+                           int threads = 0);
+
+// Null if every layer reaches the pass mark.
+const LayerError* first_failing(const LayerErrors& layers);
+
+// "node 'scale' (Mul) overflows fp16: ..."
+std::string to_string(const LayerError& layer);
+
+}  // namespace pippin
