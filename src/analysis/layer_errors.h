@@ -12,7 +12,7 @@ namespace pippin {
 
 struct LayerError {
   Source source;
-  Comparison result;  // Of the layer's last float value, or of the first that is not finite.
+  Comparison result;         // Of the layer's last float value, or of the first that is not finite.
   std::vector<int> feeders;  // The earlier layers that it reads, by position.
   double flops = 0;
 

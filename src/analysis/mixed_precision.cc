@@ -21,7 +21,10 @@ class Trials {
  public:
   Trials(const LoadedModel& model, const Function& function, const std::vector<Tensors>& samples,
          const CompileOptions& options, double min_psnr, int threads)
-      : model_(model), samples_(samples), options_(options), min_psnr_(min_psnr),
+      : model_(model),
+        samples_(samples),
+        options_(options),
+        min_psnr_(min_psnr),
         session_(simulated_session(function.name, threads)) {
     session_.strict = true;  // A sample that ran on the CPU would prove nothing.
     Session reference(runnable(model), session_);
@@ -126,8 +129,9 @@ size_t prune(Trials& trials, Names& kept, size_t first, size_t count, bool needs
 MixedPrecision mix_precision(const LoadedModel& model, const Function& function,
                              const std::vector<Tensors>& samples, CompileOptions& options,
                              double min_psnr, int threads) {
-  require(model.is_source(), "mixed precision is chosen when a source model is compiled\n"
-                             "  help: name the .onnx, .pt2 or .pte file that this came from");
+  require(model.is_source(),
+          "mixed precision is chosen when a source model is compiled\n"
+          "  help: name the .onnx, .pt2 or .pte file that this came from");
   require(!samples.empty(), "mixed precision needs sample inputs\n  help: pass real ones with -i");
   options.precision = Precision::kFp16;
   Trials trials(model, function, samples, options, min_psnr, threads);
@@ -180,11 +184,13 @@ MixedPrecision mix_precision(const LoadedModel& model, const Function& function,
 
 std::string to_string(const MixedPrecision& mixed) {
   if (mixed.fp32_layers.empty()) {
-    return fmt::format("fp16 reaches {:.1f} dB (simulated) with no more layers in fp32", mixed.psnr_db);
+    return fmt::format("fp16 reaches {:.1f} dB (simulated) with no more layers in fp32",
+                       mixed.psnr_db);
   }
-  return fmt::format("to reach {:.1f} dB (simulated), fp32 is kept in {} ({:.1f}% of the arithmetic):\n  {}",
-                     mixed.psnr_db, count_of(std::ssize(mixed.fp32_layers), "layer"),
-                     100 * mixed.fp32_share, join(mixed.fp32_layers, "\n  "));
+  return fmt::format(
+      "to reach {:.1f} dB (simulated), fp32 is kept in {} ({:.1f}% of the arithmetic):\n  {}",
+      mixed.psnr_db, count_of(std::ssize(mixed.fp32_layers), "layer"), 100 * mixed.fp32_share,
+      join(mixed.fp32_layers, "\n  "));
 }
 
 }  // namespace pippin

@@ -140,7 +140,8 @@ void note_cpu_work(const Session& session, Notes& notes) {
 void find_failing_layer(const LoadedModel& model, const Function& function, const Tensors& inputs,
                         const VerifyOptions& options, Verification& report) {
   if (model.format == Format::kProgram) {
-    report.notes.emplace_back("to find the layer at fault, verify the source model on these inputs");
+    report.notes.emplace_back(
+        "to find the layer at fault, verify the source model on these inputs");
     return;
   }
   const LayerErrors layers =
@@ -151,18 +152,16 @@ void find_failing_layer(const LoadedModel& model, const Function& function, cons
 std::string describe_failing_layer(const Verification& verification) {
   if (!verification.first_failing_layer) return "";
   return fmt::format(
-      "  first, {}\n  help: compile the source with --precision mixed -i INPUTS, which keeps such layers in fp32\n",
+      "  first, {}\n  help: compile the source with --precision mixed -i INPUTS, which keeps such "
+      "layers in fp32\n",
       *verification.first_failing_layer);
 }
 
 JsonValue failing_layer_json(const std::optional<LayerError>& layer) {
   if (!layer) return JsonValue();
-  return {{"node", layer->source.name},
-          {"op_type", layer->source.op_type},
-          {"overflows", layer->overflows()},
-          {"peak", layer->result.peak},
-          {"psnr_db", layer->result.psnr_db},
-          {"non_finite", layer->result.non_finite}};
+  return {{"node", layer->source.name},       {"op_type", layer->source.op_type},
+          {"overflows", layer->overflows()},  {"peak", layer->result.peak},
+          {"psnr_db", layer->result.psnr_db}, {"non_finite", layer->result.non_finite}};
 }
 
 }  // namespace
@@ -200,7 +199,8 @@ Verification verify_model(const LoadedModel& model, const LoadedModel* against,
   }
 
   about_file(model.path, [&] {
-    Session session(subject_program(model, function, cases[0].inputs, options, report), simulated_session(options.function, options.threads));
+    Session session(subject_program(model, function, cases[0].inputs, options, report),
+                    simulated_session(options.function, options.threads));
     bool searched = false;
     for (size_t i = 0; i < cases.size(); ++i) {
       session.reset_state();
@@ -256,7 +256,7 @@ std::string to_json(const Verification& verification) {
                    {"subject", verification.subject},
                    {"reference", verification.reference},
                    {"outputs", outputs},
-{"first_failing_layer", failing_layer_json(verification.first_failing_layer)},
+                   {"first_failing_layer", failing_layer_json(verification.first_failing_layer)},
                    {"notes", verification.notes}}
       .dump();
 }

@@ -88,7 +88,9 @@ void CompileFlags::declare(Options options) {
   options = options.under("Compiling");
   options.add({"--backend", "LIST", "In order of preference (default: coreml,cpu)"}, backends);
   options.add({"--min-os", "OS", "ios15 to ios26, or macos12 to macos26 (default: ios17)"}, min_os);
-  options.add({"--precision", "TYPE", "fp16 (default), fp32, or mixed: fp32 only where -i needs it"}, precision);
+  options.add(
+      {"--precision", "TYPE", "fp16 (default), fp32, or mixed: fp32 only where -i needs it"},
+      precision);
   options.add({"--fp32-layers", "LIST", "Keep these source layers in fp32"}, fp32_layers);
   options.add({"--shape", "NAME=SIZES", "x=1x3x640x640; repeat for several, 1x1..512 for a range"},
               shapes);
@@ -113,7 +115,8 @@ CheckOptions CompileFlags::for_check(bool can_mix) const {
           "only compile and verify take --precision mixed\n"
           "  help: compile first, or name the layers with --fp32-layers");
   require(precision == kMixed || parse_enum<Precision>(precision),
-          "--precision {} is not one of {}, {}", quote(precision), join(enum_names(Precision{})), kMixed);
+          "--precision {} is not one of {}, {}", quote(precision), join(enum_names(Precision{})),
+          kMixed);
   options.precision = parse_enum<Precision>(precision).value_or(Precision::kFp16);
   options.fp32_layers = name_set(fp32_layers);
   for (const std::string& text : shapes) options.shapes.push_back(parse_shape_request(text));
@@ -125,8 +128,8 @@ CheckOptions CompileFlags::for_check(bool can_mix) const {
 }
 
 void CompileFlags::mix(const LoadedModel& loaded, const Function& function,
-                       const std::vector<Tensors>& samples, double min_psnr, CompileOptions& options,
-                       int threads) const {
+                       const std::vector<Tensors>& samples, double min_psnr,
+                       CompileOptions& options, int threads) const {
   if (precision != kMixed) return;
   print_notes({to_string(about_file(loaded.path, [&] {
     return mix_precision(loaded, function, samples, options, min_psnr, threads);

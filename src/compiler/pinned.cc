@@ -64,7 +64,8 @@ std::set<std::string> find_unmatched_pins(const Model& model, const CompileOptio
   std::set<std::string> unmatched;
   for (const std::string& name : options.cpu_ops) unmatched.insert(spelling("--cpu-ops", name));
   for (const std::string& name : options.cpu_nodes) unmatched.insert(spelling("--cpu-nodes", name));
-  for (const std::string& name : options.fp32_layers) unmatched.insert(spelling("--fp32-layers", name));
+  for (const std::string& name : options.fp32_layers)
+    unmatched.insert(spelling("--fp32-layers", name));
   for_each_working_node(model, [&](Node node) {
     for (const std::string& pin : pins_of(node, options)) unmatched.erase(pin);
     if (options.fp32_layers.contains(node.source().name)) {

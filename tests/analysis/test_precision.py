@@ -26,7 +26,9 @@ def planted(folder, fault, constants, x):
     weights = {f"w{i}": floats(WIDTH, WIDTH, seed=i) / 8 for i in range(1, 5)}
     numbers = {name: np.float32(value) for name, value in constants.items()}
     np.savez(folder / "in.npz", x=floats(8, WIDTH))
-    return save(make_model(layers, {"x": x}, constants=weights | numbers), folder), folder / "in.npz"
+    return save(
+        make_model(layers, {"x": x}, constants=weights | numbers), folder
+    ), folder / "in.npz"
 
 
 @pytest.fixture(params=[8, "n"], ids=["fixed", "dynamic"])

@@ -79,7 +79,8 @@ Var row_numbers(const Var& coordinates, const Shape& extents) {
   Shape strides;
   for (int axis = 0; axis < extents.rank(); ++axis)
     strides.push_back(extents.from(axis + 1).element_count());
-  if (const auto elements = coordinates.elements(); elements && !strides.empty() && strides.is_static()) {
+  if (const auto elements = coordinates.elements();
+      elements && !strides.empty() && strides.is_static()) {
     Ints rows(elements->size() / strides.rank());
     const Ints values = elements->to_ints();
     for (size_t i = 0; i < values.size(); ++i) {
