@@ -1,0 +1,55 @@
+"""The onnx package's own test cases, one small model for each use of each operator."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+
+FOLDER = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
+TYPES = "FLOAT FLOAT16 BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64"
+CORE_TYPES = {getattr(TensorProto, name) for name in TYPES.split()}
+
+
+@dataclass
+class Case:
+    name: str
+    model: onnx.ModelProto
+
+    @property
+    def op(self):
+        """The operator under test; None if the model spells it out in others."""
+        nodes = self.model.graph.node
+        return nodes[0].op_type if len(nodes) == 1 and "_expanded" not in self.name else None
+
+    def uses_only(self, types):
+        values = [*self.model.graph.input, *self.model.graph.output]
+        return all(value.type.tensor_type.elem_type in types for value in values) and not any(
+            node.domain for node in self.model.graph.node
+        )
+
+    def arrays(self, kind):
+        folder = FOLDER / self.name / "test_data_set_0"
+        return {
+            value.name: numpy_helper.to_array(onnx.load_tensor(folder / f"{kind}_{i}.pb"))
+            for i, value in enumerate(getattr(self.model.graph, kind))
+        }
+
+    def as_exported(self):
+        """The model and inputs as an exporter would write them: weights and sizes are constants."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self.model)
+        inputs = self.arrays("input")
+        for name in list(inputs)[1:]:
+            model.graph.initializer.append(numpy_helper.from_array(inputs.pop(name), name))
+        return model, inputs
+
+
+def all_cases():
+    return [Case(path.parent.name, onnx.load(path)) for path in sorted(FOLDER.glob("*/model.onnx"))]
+
+
+def tolerance_for(arrays):
+    """Some expected values were typed in to four digits, or computed in half precision."""
+    return 2e-3 if any(array.dtype == np.float16 for array in arrays.values()) else 1e-4
