@@ -135,9 +135,9 @@ TensorType input_type(const ValueInfo& input, InputSymbols& symbols, Context& co
 Value output_value(const ValueInfo& output, const Datum& datum) {
   require_tensor(output);
   require(datum.tensor && !datum.packed_bits, "it is {}, which cannot be a model's output",
-          datum.sequence ? "a sequence"
-          : datum.tensor ? "a tensor of packed 2-bit or 4-bit integers"
-                         : "an empty optional");
+          datum.tensor     ? "a tensor of packed 2-bit or 4-bit integers"
+          : datum.exists() ? "a sequence"
+                           : "an empty optional");
   return datum.tensor;
 }
 

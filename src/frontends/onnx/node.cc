@@ -56,7 +56,7 @@ const Datum& OnnxNode::datum(int index) {
 Value OnnxNode::input(int index) {
   const Datum& given = datum(index);
   require(given.exists(), "input {} is missing", index);
-  require(!given.sequence, "input {} must be a tensor, but is a sequence", index);
+  require(bool(given.tensor), "input {} must be a tensor, but is a sequence", index);
   return given.tensor;
 }
 
@@ -82,6 +82,9 @@ Values OnnxNode::inputs(int first) {
 
 const Values& OnnxNode::sequence(int index) {
   const Datum& given = datum(index);
+  require(!given.stacked && !given.appends_to,
+          "it needs a sequence of fixed length\n"
+          "  help: export the model with the sizes that decide that length fixed");
   require(given.sequence.has_value(), "input {} must be a sequence", index);
   return *given.sequence;
 }

@@ -15,15 +15,19 @@ struct Attribute;
 struct NodeProto;
 class Scope;
 
-// What a name in an ONNX graph stands for. Sequences and optionals exist only while importing: a
-// sequence is a list of values, and an optional is its content or nothing.
+// What a name in an ONNX graph stands for. Sequences and optionals exist only while importing: an
+// optional is its content or nothing, and a sequence is a list of values or, if its length is not
+// known, one tensor with the items along its first axis.
 struct Datum {
   Value tensor;
   std::optional<Values> sequence;
+  Value stacked;
+  // In a loop's body: `sequence` has only what this iteration adds to that carried value.
+  std::optional<int> appends_to;
   int packed_bits = 0;  // 2 or 4, if the tensor's 8-bit integers stand for narrower ones.
   Value as_float;       // The integers of `tensor` by a faster route, for a cast to floats to use.
 
-  bool exists() const { return tensor || sequence; }
+  bool exists() const { return tensor || sequence || stacked; }
 };
 using Data = std::vector<Datum>;
 
@@ -42,7 +46,7 @@ class OnnxNode {
   Value input(int index, int rank);  // Checks the rank.
   Value optional_input(int index);   // Value{} if left out or empty.
   Values inputs(int first = 0);
-  const Values& sequence(int index);
+  const Values& sequence(int index);  // One of known length.
 
   // For what moved from an attribute to an input in some opset: whichever the node has.
   Value operand(std::string_view attribute, int index);

@@ -15,6 +15,7 @@ Values tensors_in(const Data& data) {
   Values values;
   for (const Datum& datum : data) {
     if (datum.tensor) values.push_back(datum.tensor);
+    if (datum.stacked) values.push_back(datum.stacked);
     if (datum.sequence) values.insert(values.end(), datum.sequence->begin(), datum.sequence->end());
   }
   return values;
@@ -26,6 +27,7 @@ Data with_tensors(Data data, const Values& values) {
   for (Datum& datum : data) {
     datum.as_float = {};
     if (datum.tensor) datum.tensor = *next++;
+    if (datum.stacked) datum.stacked = *next++;
     if (!datum.sequence) continue;
     for (Value& item : *datum.sequence) item = *next++;
   }
@@ -42,10 +44,17 @@ Data as_data(const Values& values) {
 std::string form_of(const Data& data) {
   std::vector<std::string> forms;
   for (const Datum& datum : data) {
-    const Value x = datum.tensor;
-    forms.push_back(x                ? fmt::format("{} of rank {}", x.dtype(), x.rank())
-                    : datum.sequence ? fmt::format("({})", form_of(as_data(*datum.sequence)))
-                                     : "nothing");
+    if (const Value x = datum.tensor) {
+      forms.push_back(fmt::format("{} of rank {}", x.dtype(), x.rank()));
+    } else if (datum.stacked) {
+      forms.push_back(fmt::format("a sequence stacked as {}", form_of({{datum.stacked}})));
+    } else if (datum.sequence) {
+      const std::string start =
+          datum.appends_to ? fmt::format("carried value {} and ", *datum.appends_to) : "";
+      forms.push_back(fmt::format("{}({})", start, form_of(as_data(*datum.sequence))));
+    } else {
+      forms.emplace_back("nothing");
+    }
   }
   return join(forms);
 }
@@ -149,19 +158,20 @@ Data run_loop_body(OnnxNode& n, Builder& b, Value iteration, Data carried) {
   return results;
 }
 
-// A loop that carries a sequence is unrolled, since a sequence's length is fixed when importing.
+constexpr std::string_view kNeedsFixedTrips =
+    "must run a fixed number of times\n"
+    "  help: export the model with the sizes that decide that number fixed";
+
+// Unrolled, a loop can do anything with the sequences that it carries.
 Data unroll_loop(OnnxNode& n, Builder& b, Value limit, Value go_on, Data carried) {
-  const auto decided = [](Value value) {
-    const std::optional<double> known = uniform_value(value);
-    require(known.has_value(),
-            "a Loop that carries a sequence must run a fixed number of times\n"
-            "  help: export the model with the sizes that decide that number fixed");
-    return *known;
+  const auto is_true = [](Value condition) {
+    require(condition.constant(), "a Loop that carries a sequence {}", kNeedsFixedTrips);
+    return condition.constant()->at(0) != 0;
   };
-  const double trips = limit ? decided(limit) : std::numeric_limits<double>::infinity();
+  const int64_t trips = limit.constant()->to_ints()[0];
   std::vector<Values> scanned;
   n.ignore("body");
-  for (int64_t i = 0; static_cast<double>(i) < trips && (!go_on || decided(go_on) != 0); ++i) {
+  for (int64_t i = 0; i < trips && (!go_on || is_true(go_on)); ++i) {
     const Data results = run_loop_body(n, b, b.dim(i), carried);
     go_on = results[0].tensor;
     std::copy_n(results.begin() + 1, carried.size(), carried.begin());
@@ -179,18 +189,68 @@ Values only_tensors(const Data& data) {
   return tensors_in(data);
 }
 
+// A sequence that the body only appends to becomes a scanned value, and one that it leaves alone
+// is passed by.
+Data build_rolled_loop(OnnxNode& n, Builder& b, Value limit, Value go_on, Data carried) {
+  Values initial;
+  for (const Datum& datum : carried) {
+    require(!datum.stacked && datum.exists(),
+            "a Loop that carries an empty optional or a sequence of unknown length {}",
+            kNeedsFixedTrips);
+    if (datum.tensor) initial.push_back(datum.tensor);
+  }
+  std::vector<bool> grows(carried.size());
+  const auto body = [&](Builder& region, Value iteration, const Values& values) {
+    Data arguments;
+    auto value = values.begin();
+    for (int i = 0; i < std::ssize(carried); ++i) {
+      arguments.push_back(carried[i].tensor ? Datum{*value++}
+                                            : Datum{.sequence = Values{}, .appends_to = i});
+    }
+    const Data results = run_loop_body(n, region, iteration, arguments);
+    Values outputs = {results[0].tensor}, scanned;
+    for (int i = 0; i + 1 < std::ssize(results); ++i) {
+      const Datum& result = results[i + 1];
+      if (i >= std::ssize(carried)) {
+        scanned.push_back(result.tensor);
+      } else if (carried[i].tensor) {
+        outputs.push_back(only_tensors({result})[0]);
+      } else {
+        require(result.appends_to == i, "a Loop that replaces a sequence {}", kNeedsFixedTrips);
+        grows[i] = !result.sequence->empty();
+        if (grows[i]) scanned.push_back(stack(region, *result.sequence, 0));
+      }
+    }
+    outputs.insert(outputs.end(), scanned.begin(), scanned.end());
+    return outputs;
+  };
+
+  const Values results = build_loop(b, limit, go_on, initial, body);
+  auto last = results.begin(), scanned = last + std::ssize(initial);
+  for (size_t i = 0; i < carried.size(); ++i) {
+    if (carried[i].tensor) carried[i] = {*last++};
+    if (!grows[i]) continue;
+    require(!carried[i].appends_to, "a Loop that appends to an outer loop's sequence {}",
+            kNeedsFixedTrips);
+    Values parts;
+    for (const Value item : *carried[i].sequence) parts.push_back(unsqueeze(b, item, {0}));
+    parts.push_back(flatten(b, *scanned++, 0, 1));
+    carried[i] = {.stacked = concatenate(b, parts, 0)};
+  }
+  while (scanned != results.end()) carried.push_back({*scanned++});
+  return carried;
+}
+
 void import_loop(OnnxNode& n, Builder& b) {
+  constexpr double kMaxUnrolled = 4096;
   const auto scalar = [&](Value given) { return given ? as_scalar(b, given).value : given; };
   const Value limit = scalar(n.optional_input(0)), go_on = scalar(n.optional_input(1));
   Data carried;
   for (int i = 2; i < n.input_count(); ++i) carried.push_back(n.datum(i));
-  if (std::any_of(carried.begin(), carried.end(), [](const Datum& d) { return !d.tensor; })) {
-    return n.bind_all(unroll_loop(n, b, limit, go_on, carried));
-  }
-  const auto body = [&](Builder& region, Value iteration, const Values& values) {
-    return only_tensors(run_loop_body(n, region, iteration, as_data(values)));
-  };
-  n.bind_all(as_data(build_loop(b, limit, go_on, tensors_in(carried), body)));
+  const bool unrolls =
+      std::any_of(carried.begin(), carried.end(), [](const Datum& d) { return !d.tensor; }) &&
+      limit && limit.constant() && limit.constant()->at(0) <= kMaxUnrolled;
+  n.bind_all((unrolls ? unroll_loop : build_rolled_loop)(n, b, limit, go_on, carried));
 }
 
 // Steps along the first axis of `scanned`. `step` takes the states and one item of each, and gives

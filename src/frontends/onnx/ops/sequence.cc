@@ -1,4 +1,4 @@
-// Sequences and optionals. They are resolved while importing, so a sequence's length must be known.
+// Sequences and optionals, which are resolved while importing.
 #include "frontends/onnx/ops/families.h"
 #include "frontends/onnx/ops/operands.h"
 #include "ir/ops/index.h"
@@ -26,10 +26,18 @@ int64_t position_in(OnnxNode& n, Builder& b, int input, int64_t last) {
   return position < 0 ? position + length : position;
 }
 
+bool is_all_ones(Value sizes) {
+  return uniform_value(sizes.producer().as<Broadcast>() ? sizes.producer().input(0) : sizes) == 1.0;
+}
+
 void import_split_to_sequence(OnnxNode& n, Builder& b) {
   const Value x = n.input(0), given = n.optional_input(1);
   const int axis = n.axis("axis", 0, x);
   const bool drops_axis = !n.flag("keepdims", true) && !given;
+  if (!x.dim(axis).is_static() && (!given || is_all_ones(given))) {
+    const Value items = move_axis(b, x, axis, 0);
+    return n.bind(0, Datum{.stacked = drops_axis ? items : unsqueeze(b, items, {axis + 1})});
+  }
   Shape sizes;
   if (given && given.rank() > 0) {
     const std::optional<Ints> known = known_ints(given);
@@ -46,20 +54,38 @@ void import_split_to_sequence(OnnxNode& n, Builder& b) {
 }
 
 void import_concat_from_sequence(OnnxNode& n, Builder& b) {
+  const bool stacks = n.flag("new_axis");
+  if (const Value stacked = n.datum(0).stacked) {
+    const int axis = normalize_axis(n.integer("axis"), stacked.rank() - 1 + stacks);
+    const Value moved = move_axis(b, stacked, 0, axis);
+    return n.bind(0, stacks ? moved : flatten(b, moved, axis, axis + 1));
+  }
   const Values& items = n.sequence(0);
   require(!items.empty(), "the sequence is empty");
-  const bool stacks = n.flag("new_axis");
   const int axis = normalize_axis(n.integer("axis"), items[0].rank() + stacks);
   n.bind(0, stacks ? stack(b, items, axis) : concatenate(b, items, axis));
 }
 
 void import_sequence_at(OnnxNode& n, Builder& b) {
-  const Values& items = n.sequence(0);
   const Value position = as_scalar(b, n.input(1));
+  if (const Value stacked = n.datum(0).stacked)
+    return n.bind(0, b.add(Gather{}, stacked, position));
+  const Values& items = n.sequence(0);
   if (items.empty() || known_ints(position)) {
     return n.bind(0, items[position_in(n, b, 1, std::ssize(items) - 1)]);
   }
   n.bind(0, b.add(Gather{}, stack(b, items, 0), position));
+}
+
+void import_sequence_insert(OnnxNode& n, Builder& b) {
+  Datum result = n.datum(0);
+  if (result.sequence && !n.optional_input(2)) {
+    result.sequence->push_back(n.input(1));
+  } else {
+    const int64_t position = position_in(n, b, 2, std::ssize(n.sequence(0)));
+    result.sequence->insert(result.sequence->begin() + position, n.input(1));
+  }
+  n.bind(0, std::move(result));
 }
 
 void import_sequence_map(OnnxNode& n, Builder& b) {
@@ -70,8 +96,7 @@ void import_sequence_map(OnnxNode& n, Builder& b) {
     Data arguments;
     for (int i = 0; i < n.input_count(); ++i) {
       const Datum& given = n.datum(i);
-      require(!given.sequence || given.sequence->size() == length,
-              "its sequences differ in length");
+      require(given.tensor || n.sequence(i).size() == length, "its sequences differ in length");
       arguments.push_back(given.sequence ? Datum{(*given.sequence)[item]} : given);
     }
     const Data results = n.subgraph("body", b, arguments);
@@ -95,13 +120,11 @@ void add_sequence_importers(ImporterTable& table) {
     n.ignore("dtype");
     bind_sequence(n, 0, {});
   });
-  table.add("SequenceLength",
-            [](OnnxNode& n, Builder& b) { n.bind(0, b.dim(std::ssize(n.sequence(0)))); });
-  table.add("SequenceInsert", [](OnnxNode& n, Builder& b) {
-    Values items = n.sequence(0);
-    items.insert(items.begin() + position_in(n, b, 2, std::ssize(items)), n.input(1));
-    bind_sequence(n, 0, std::move(items));
+  table.add("SequenceLength", [](OnnxNode& n, Builder& b) {
+    const Value stacked = n.datum(0).stacked;
+    n.bind(0, b.dim(stacked ? stacked.dim(0) : std::ssize(n.sequence(0))));
   });
+  table.add("SequenceInsert", import_sequence_insert);
   table.add("SequenceErase", [](OnnxNode& n, Builder& b) {
     Values items = n.sequence(0);
     items.erase(items.begin() + position_in(n, b, 1, std::ssize(items) - 1));
