@@ -19,7 +19,9 @@ LOOP_INPUTS = {"i": np.array(0), "go": TRUE}
 
 
 def choose(condition, output, then_node, else_node):
-    then_branch, else_branch = (make_graph([n], outputs=n.output[0]) for n in (then_node, else_node))
+    then_branch, else_branch = (
+        make_graph([n], outputs=n.output[0]) for n in (then_node, else_node)
+    )
     return node("If", condition, output, then_branch=then_branch, else_branch=else_branch)
 
 
@@ -94,7 +96,9 @@ def test_scan_along_other_axes_and_backwards(tmp_path):
 
 
 def test_sequence_operators(tmp_path):
-    double = make_graph([node("Add", "item item", "twice")], {"item": (F32, None)}, "twice")
+    double = make_graph(
+        [node("Add", "item item", "twice")], {"item": (F32, None)}, {"twice": (F32, None)}
+    )
     nodes = [
         node("SplitToSequence", "x two", "parts", axis=1),
         node("SequenceErase", "parts zero", "fewer"),

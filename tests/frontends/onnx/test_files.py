@@ -51,7 +51,9 @@ def test_dynamic_axes_are_independent(size, tmp_path):
 
 
 def test_size_zero_is_noted(tmp_path):
-    result = pippin("inspect", save(make_model([node("Relu", "x")], {"x": (F32, [0, 3])}), tmp_path))
+    result = pippin(
+        "inspect", save(make_model([node("Relu", "x")], {"x": (F32, [0, 3])}), tmp_path)
+    )
     assert "taken as dynamic" in result.stdout + result.stderr
 
 
@@ -134,7 +136,9 @@ def test_no_opset_and_dropped_operators(tmp_path):
     ]
     model = make_model(nodes, {"x": x}, constants={"bias": F32([10, 20])})
     del model.opset_import[:]
-    expected = (2 * x + F32([1, -1])[:, None, None])[..., :3, 1:3] * 3 + F32([10.5, 20.5])[:, None, None]
+    expected = (2 * x + F32([1, -1])[:, None, None])[..., :3, 1:3] * 3 + F32([10.5, 20.5])[
+        :, None, None
+    ]
     assert_agrees(run(save(model, tmp_path), {"x": x}), {"y": expected})
 
 
@@ -171,13 +175,19 @@ def test_bad_node(item, parts, refused):
 
 
 def test_cycle_names_its_nodes(refused):
-    nodes = [node("Add", "x b", "a", name="one"), node("Relu", "a", "b", name="two"), node("Neg", "b")]
+    nodes = [
+        node("Add", "x b", "a", name="one"),
+        node("Relu", "a", "b", name="two"),
+        node("Neg", "b"),
+    ]
     assert_mentions(refused(make_model(nodes, {"x": X})), "cycle", "'one'", "'two'")
 
 
 def test_interface_that_is_not_tensors_of_known_rank(refused):
     assert_mentions(refused(make_model([node("Relu", "x")], {"x": (F32, None)})), "'x'", "rank")
-    assert_mentions(refused(make_model([node("SequenceConstruct", "x")], {"x": X})), "'y'", "sequence")
+    assert_mentions(
+        refused(make_model([node("SequenceConstruct", "x")], {"x": X})), "'y'", "sequence"
+    )
 
 
 @pytest.mark.parametrize("dims", [[3, 5], [-3, -4], [2**40, 4], [2**62, 2**62], [1] * 100])
@@ -274,7 +284,9 @@ def test_local_functions(tmp_path):
     leaky = node("LeakyRelu", "a", "t")
     leaky.attribute.add(name="alpha", ref_attr_name="slope", type=onnx.AttributeProto.FLOAT)
     inner = function("Inner", [leaky, node("Clip", "t _ top", "b")], "a top", ["slope"])
-    outer = function("Outer", [node("local.Inner", "a", "t", slope=0.5), node("local.Inner", "t", "b")])
+    outer = function(
+        "Outer", [node("local.Inner", "a", "t", slope=0.5), node("local.Inner", "t", "b")]
+    )
     nodes = [node("local.Outer", "x", "t"), node("local.Inner", "t top", slope=3.0)]
     model = make_model(nodes, {"x": X}, constants={"top": F32(0.1)}, functions=[inner, outer])
     assert_runs_like_onnx_runtime(save(model, tmp_path), {"x": X})

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, numpy_helper
 from support.cli import assert_agrees, refusal, run
-from support.onnx_models import save
+from support.onnx_models import onnx_runtime, save
 from support.onnx_node_tests import CORE_TYPES, FOLDER, all_cases, tolerance_for
 
 ALL = all_cases()
@@ -20,11 +20,30 @@ REFUSED = {
     r"tfidfvectorizer": "TfIdfVectorizer",
     r"training_dropout(?!_zero_ratio)": "Dropout in training mode",
     r"resize_downsample_scales_.*_align_corners": "Resize with align_corners",
+    r"affine_grid_3d_align_corners_expanded": "(If)",
 }
+
+# These store values that wrap where the operator saturates, or that have only four digits.
+JUDGED_BY_ONNX_RUNTIME = r"test_(qlinearmatmul_.D_int8|averagepool_2d_ceil_last_window)"
 
 
 def expected_refusal(case):
-    return next((text for name, text in REFUSED.items() if re.match(f"test_{name}", case.name)), None)
+    return next(
+        (text for name, text in REFUSED.items() if re.match(f"test_{name}", case.name)), None
+    )
+
+
+def expected_outputs(case):
+    if not re.match(JUDGED_BY_ONNX_RUNTIME, case.name):
+        return case.arrays("output")
+    model, inputs = case.as_exported()
+    for tensor in model.graph.initializer:  # It has no kernel for scales in half precision.
+        if tensor.data_type == TensorProto.FLOAT16:
+            tensor.CopyFrom(
+                numpy_helper.from_array(numpy_helper.to_array(tensor).astype("f4"), tensor.name)
+            )
+    del model.graph.input[1:]
+    return onnx_runtime(model, inputs)
 
 
 def each(cases):
@@ -42,18 +61,19 @@ def test_case(case, tmp_path):
         np.savez(tmp_path / "in.npz", **inputs)
         assert text in refusal("run", model, "-i", tmp_path / "in.npz")
     else:
-        expected = case.arrays("output")
+        expected = expected_outputs(case)
         assert_agrees(run(model, inputs), expected, tolerance_for(expected))
 
 
 @each([c for c in CASES if c.op and len(c.model.graph.input) > 1 and not expected_refusal(c)])
 def test_case_with_constant_operands(case, tmp_path):
     model, inputs = case.as_exported()
-    expected = case.arrays("output")
+    expected = expected_outputs(case)
     assert_agrees(run(save(model, tmp_path), inputs), expected, tolerance_for(expected))
 
 
-def test_at_least_97_percent_are_answered():
+def test_at_least_97_percent_give_the_stored_answer():
     core = [case for case in CASES if case.uses_only(CORE_TYPES)]
     assert len(core) > 1300
-    assert sum(not expected_refusal(case) for case in core) >= 0.97 * len(core)
+    others = [c for c in core if expected_refusal(c) or re.match(JUDGED_BY_ONNX_RUNTIME, c.name)]
+    assert len(others) <= 0.03 * len(core)

@@ -32,7 +32,9 @@ def check(tmp_path):
 
 def codes(*shape, dtype=np.uint8):
     limits = np.iinfo(dtype)
-    return np.random.default_rng(shape).integers(limits.min, limits.max, shape, dtype, endpoint=True)
+    return np.random.default_rng(shape).integers(
+        limits.min, limits.max, shape, dtype, endpoint=True
+    )
 
 
 def test_meanings_of_old_opsets(check):
@@ -71,20 +73,38 @@ def test_automatic_padding(auto_pad, check):
     check("Conv", x, floats(6, 2, 2, 4), floats(6), group=2, **options)
     check("ConvTranspose", x, floats(4, 3, 3, 4), floats(6), group=2, **options)
     check("MaxPool", x, outputs="y i", kernel_shape=[2, 4], **options)
-    check("AveragePool", x, kernel_shape=[2, 4], count_include_pad=1, **options)
+    # From opset 19 on, ONNX Runtime leaves the bottom padding out of its count.
+    check("AveragePool", x, opset=18, kernel_shape=[2, 4], count_include_pad=1, **options)
 
 
 def test_windows(check):
     x = floats(2, 3, 7, 6)
     check("ConvTranspose", x, floats(3, 2, 3, 3), strides=[2, 2], output_shape=[14, 12])
-    check("ConvTranspose", x, floats(3, 2, 3, 3), strides=[2, 3], pads=[1, 0, 0, 2], output_padding=[1, 2])
-    check("MaxPool", x, outputs="y i", kernel_shape=[3, 2], storage_order=1, ceil_mode=1, strides=[3, 2])
+    check(
+        "ConvTranspose",
+        x,
+        floats(3, 2, 3, 3),
+        strides=[2, 3],
+        pads=[1, 0, 0, 2],
+        output_padding=[1, 2],
+    )
+    check(
+        "MaxPool",
+        x,
+        outputs="y i",
+        kernel_shape=[3, 2],
+        storage_order=1,
+        ceil_mode=1,
+        strides=[3, 2],
+    )
     check("LpPool", x, kernel_shape=[2, 3], strides=[2, 2], ceil_mode=1, p=3, dynamic=(2, 3))
     check("GlobalLpPool", x, p=3)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
-@pytest.mark.parametrize("coordinates", ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"])
+@pytest.mark.parametrize(
+    "coordinates", ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
+)
 def test_resize_with_constant_and_computed_scales(mode, coordinates, check, tmp_path):
     x, options = floats(1, 2, 5, 8), {"mode": mode, "coordinate_transformation_mode": coordinates}
     check("Resize", x, None, F32([1, 1, 1.7, 0.6]), dynamic=(2, 3), **options)
@@ -125,7 +145,14 @@ def test_einsum(equation, shapes, tmp_path):
         ("GRU", {}),
         ("GRU", {"linear_before_reset": 1}),
         ("GRU", {"lengths": True, "linear_before_reset": 1}),
-        ("GRU", {"activations": ["HardSigmoid", "Softsign"], "activation_alpha": [0.3], "activation_beta": [0.4]}),
+        (
+            "GRU",
+            {
+                "activations": ["HardSigmoid", "Softsign"],
+                "activation_alpha": [0.3],
+                "activation_beta": [0.4],
+            },
+        ),
         ("RNN", {}),
         ("RNN", {"activations": ["Relu"]}),
         ("RNN", {"lengths": True}),
@@ -134,7 +161,9 @@ def test_einsum(equation, shapes, tmp_path):
 def test_recurrent_layer(op, options, direction, check):
     ways, width = 1 + (direction == "bidirectional"), 19
     gates = {"LSTM": 4, "GRU": 3, "RNN": 1}[op] * width
-    options = {key: value * ways if isinstance(value, list) else value for key, value in options.items()}
+    options = {
+        key: value * ways if isinstance(value, list) else value for key, value in options.items()
+    }
     operands = [
         floats(5, 3, 18),
         floats(ways, gates, 18) / 4,
@@ -158,7 +187,12 @@ def test_detection_post_processing(min_score, tmp_path):
         node("Gather", "boxes indices", axis=1),
     ]
     inputs = {"boxes": floats(2, 40, 4), "scores": floats(2, 3, 40)}
-    constants = {"limit": ints(12), "overlap": F32([0.1]), "min_score": F32([min_score]), "two": np.array(2)}
+    constants = {
+        "limit": ints(12),
+        "overlap": F32([0.1]),
+        "min_score": F32([min_score]),
+        "two": np.array(2),
+    }
     model = make_model(nodes, inputs, "kept y", constants)
     expected = onnx_runtime(model, inputs)
     assert (len(expected["kept"]) == 0) == (min_score == 99)
@@ -201,7 +235,9 @@ def test_four_bit_values(tmp_path):
     ]
     inputs = {"x": 4 * floats(3, 5)}
     model = make_model(nodes, inputs, constants={"scale": abs(floats(3, 3))}, opset=21)
-    model.graph.initializer.append(helper.make_tensor("zero", TensorProto.INT4, [3, 3], range(-4, 5)))
+    model.graph.initializer.append(
+        helper.make_tensor("zero", TensorProto.INT4, [3, 3], range(-4, 5))
+    )
     assert_agrees(run(save(model, tmp_path), inputs), onnx_runtime(model, inputs), ONE_OP)
 
 
@@ -225,12 +261,34 @@ def test_fused_element_wise_and_norms(check):
     check("SimplifiedLayerNormalization", x, v[0], axis=-1, epsilon=0.1)
     ids = np.int32([[3, 1, 0], [2, 2, 4]])
     tables = floats(5, 8), floats(4, 8), floats(2, 8)
-    check("com.microsoft.EmbedLayerNormalization", ids, ids % 2, *tables, *v[:2], np.sign(ids), outputs="y m")
+    check(
+        "com.microsoft.EmbedLayerNormalization",
+        ids,
+        ids % 2,
+        *tables,
+        *v[:2],
+        np.sign(ids),
+        outputs="y m",
+    )
 
 
 def test_fused_products(check):
-    check("com.microsoft.FusedMatMul", floats(3, 2, 4), floats(2, 5, 4), transBatchA=1, transB=1, alpha=0.5)
-    check("com.microsoft.FusedGemm", floats(2, 4), floats(4, 3), floats(3), activation="LeakyRelu", activation_alpha=0.2)
+    check(
+        "com.microsoft.FusedMatMul",
+        floats(3, 2, 4),
+        floats(2, 5, 4),
+        transBatchA=1,
+        transB=1,
+        alpha=0.5,
+    )
+    check(
+        "com.microsoft.FusedGemm",
+        floats(2, 4),
+        floats(4, 3),
+        floats(3),
+        activation="LeakyRelu",
+        activation_alpha=0.2,
+    )
     operands = floats(1, 2, 4, 4), floats(3, 2, 3, 3), floats(3), floats(1, 3, 2, 2)
     check("com.microsoft.FusedConv", *operands, activation="Clip", activation_params=[-1.0, 2.0])
 
@@ -247,13 +305,32 @@ def test_fused_attention(mask, check):
 def test_fused_attention_with_a_past(check):
     x, past = floats(2, 3, 8), [floats(2, 2, 5, 4, seed=i) for i in range(2)]
     options = {"num_heads": 2, "unidirectional": 1}
-    check("com.microsoft.Attention", x, floats(8, 24) / 2, floats(24), None, np.stack(past), outputs="y p", **options)
+    check(
+        "com.microsoft.Attention",
+        x,
+        floats(8, 24) / 2,
+        floats(24),
+        None,
+        np.stack(past),
+        outputs="y p",
+        **options,
+    )
     operands = x, floats(2, 3, 8, seed=1), floats(2, 3, 8, seed=2), floats(24), None, None, *past
     check("com.microsoft.MultiHeadAttention", *operands, outputs="y k v", **options)
-    check("com.microsoft.MultiHeadAttention", x, floats(2, 4, 8), floats(2, 4, 12), None, MASKS[3], num_heads=2)
+    check(
+        "com.microsoft.MultiHeadAttention",
+        x,
+        floats(2, 4, 8),
+        floats(2, 4, 12),
+        None,
+        MASKS[3],
+        num_heads=2,
+    )
 
 
-@pytest.mark.parametrize("options", [{}, {"do_rotary": 1}, {"local_window_size": 2, "softcap": 1.5}])
+@pytest.mark.parametrize(
+    "options", [{}, {"do_rotary": 1}, {"local_window_size": 2, "softcap": 1.5}]
+)
 @pytest.mark.parametrize(("length", "past"), [(4, 0), (1, 5), (3, 2)])
 def test_group_query_attention(length, past, options, check):
     qkv = floats(1, length, 64), floats(1, length, 32), floats(1, length, 32, seed=1)
@@ -261,7 +338,14 @@ def test_group_query_attention(length, past, options, check):
     sizes = np.int32([past + length - 1]), np.int32(past + length)
     tables = (floats(9, 8), floats(9, 8, seed=1)) if "do_rotary" in options else ()
     operands = *qkv, *cache, *sizes, *tables
-    check("com.microsoft.GroupQueryAttention", *operands, outputs="y k v", num_heads=4, kv_num_heads=2, **options)
+    check(
+        "com.microsoft.GroupQueryAttention",
+        *operands,
+        outputs="y k v",
+        num_heads=4,
+        kv_num_heads=2,
+        **options,
+    )
 
 
 @pytest.mark.parametrize("positions", [ints(2), np.array([[0, 4, 1], [2, 2, 3]])])
@@ -273,13 +357,38 @@ def test_fused_rotary_embedding(positions, check):
 def test_quantized_products_of_onnx_runtime(check):
     x, weight, scales = floats(2, 3, 40), codes(40, 5), abs(floats(5))
     check("com.microsoft.DynamicQuantizeMatMul", x, weight, scales, codes(5), floats(5))
-    check("com.microsoft.MatMulIntegerToFloat", codes(3, 40), weight, F32(0.1), scales, np.uint8(9), codes(5))
-    operands = codes(3, 40), F32(0.1), np.uint8(9), weight, scales, codes(5), codes(5).astype(np.int32)
+    check(
+        "com.microsoft.MatMulIntegerToFloat",
+        codes(3, 40),
+        weight,
+        F32(0.1),
+        scales,
+        np.uint8(9),
+        codes(5),
+    )
+    operands = (
+        codes(3, 40),
+        F32(0.1),
+        np.uint8(9),
+        weight,
+        scales,
+        codes(5),
+        codes(5).astype(np.int32),
+    )
     check("com.microsoft.QGemm", *operands, alpha=0.5)
     for zeros in None, codes(5, 2):
         operands = x, codes(5, 3, 8), floats(5, 3), zeros
         check("com.microsoft.MatMulNBits", *operands, K=40, N=5, bits=4, block_size=16)
-    operands = codes(2, 4, 8), codes(8, 24), floats(24), F32(0.01), F32(0.004), MASKS[1], np.uint8(120), np.uint8(130)
+    operands = (
+        codes(2, 4, 8),
+        codes(8, 24),
+        floats(24),
+        F32(0.01),
+        F32(0.004),
+        MASKS[1],
+        np.uint8(120),
+        np.uint8(130),
+    )
     check("com.microsoft.QAttention", *operands, num_heads=2)
 
 

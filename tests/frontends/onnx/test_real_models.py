@@ -70,7 +70,9 @@ def run_as_program(model, inputs, folder):
     return run(program, inputs, "--simulate"), [partition["backend"] for partition in partitions]
 
 
-@pytest.mark.parametrize("name", [n if n in QUICK_ZOO else pytest.param(n, marks=slow) for n in ZOO])
+@pytest.mark.parametrize(
+    "name", [n if n in QUICK_ZOO else pytest.param(n, marks=slow) for n in ZOO]
+)
 def test_zoo_model(name, zoo, tmp_path):
     inputs = dict(np.load(zoo(name).with_suffix(".in.npz")))
     check_cpu_and_packages(zoo(name).with_suffix(".onnx"), inputs, tmp_path)
@@ -92,7 +94,9 @@ def test_real_model_is_one_partition(name, real_models, tmp_path):
 @pytest.mark.parametrize("size", [(96, 160), (256, 320), (640, 640)])
 def test_yunet_at_any_size(size, real_models):
     inputs = {"input": photo(real_models, *size)[:, ::-1].copy()}
-    assert_runs_like_onnx_runtime(real_models / "yunet_n_dynamic.onnx", inputs, tolerance=WHOLE_MODEL)
+    assert_runs_like_onnx_runtime(
+        real_models / "yunet_n_dynamic.onnx", inputs, tolerance=WHOLE_MODEL
+    )
 
 
 def test_selfie_mask_finds_the_person(real_models):
@@ -153,7 +157,9 @@ def test_minilm_from_the_hub(tmp_path):
 def test_dynamically_quantized_minilm():
     """Roundings that tip the other way add up, so it is held to the error of quantizing at all."""
     model = from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
-    (exact,) = onnx_runtime(from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), sentences()).values()
+    (exact,) = onnx_runtime(
+        from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), sentences()
+    ).values()
     (theirs,) = onnx_runtime(model, sentences()).values()
     (ours,) = run(model, sentences()).values()
     assert psnr(ours, theirs) > psnr(theirs, exact)
@@ -169,7 +175,9 @@ def test_minilm_after_onnx_runtimes_optimizer(tmp_path):
     assert optimized.get_fused_operator_statistics()["Attention"] == 6
     optimized.save_model_to_file(str(tmp_path / "fused.onnx"))
     inputs = {
-        value.name: sentences()[value.name].astype("i4" if value.type.tensor_type.elem_type == 6 else "i8")
+        value.name: sentences()[value.name].astype(
+            "i4" if value.type.tensor_type.elem_type == 6 else "i8"
+        )
         for value in optimized.graph().input
     }
     assert_runs_like_onnx_runtime(tmp_path / "fused.onnx", inputs, tolerance=WHOLE_MODEL)

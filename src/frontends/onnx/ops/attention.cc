@@ -163,13 +163,10 @@ void bind_fused_attention(OnnxNode& n, Builder& b, Value q, Value k, Value v, Va
   };
   if (mask && mask.rank() == 1) {
     const Dim batch = q.dim(0);
-    const bool has_starts = mask.dim(0) == 2 * batch;
-    const Term before_end =
-        heads.keys() <
-        heads.per_batch(has_starts ? slice_axis(b, mask, 0, {0, batch}) : b.reshape(mask, {batch}));
-    penalise_unless(has_starts ? before_end & (heads.keys() >= heads.per_batch(slice_axis(
-                                                                   b, mask, 0, {batch, batch})))
-                               : before_end);
+    const Value both = pad(b, mask, {0}, {max(2 * batch - mask.dim(0), 0)});
+    const Value bounds = b.reshape(both, {2, batch});
+    penalise_unless((heads.keys() < heads.per_batch(take(b, bounds, 0, 0))) &
+                    (heads.keys() >= heads.per_batch(take(b, bounds, 0, 1))));
   } else if (mask) {
     require(mask.rank() == 2 || mask.rank() == 3, "a mask of type {} is not supported",
             mask.type());

@@ -22,6 +22,13 @@ SliceRange clamp_at_run_time(Builder& b, const Dim& extent, Term start, Term end
           read_size(b, count.apply(BinaryKind::kMax, 0.0))};
 }
 
+// Going backwards from before the first element, ONNX takes that element where Python takes none.
+std::optional<Dim> backward_start(const std::optional<Dim>& start, const Dim& extent) {
+  if (!start || start->lower_bound() >= -1) return start;
+  if (!start->is_static()) return std::nullopt;
+  return max(extent + std::max(start->value(), -Dim::kUnbounded / 2), 0);
+}
+
 // Each list has one entry for each of `axes`.
 Value slice(Builder& b, Value x, const Ints& axes, Value starts, Value ends, Value steps) {
   const auto known_starts = known_elements(starts), known_ends = known_elements(ends);
@@ -39,9 +46,11 @@ Value slice(Builder& b, Value x, const Ints& axes, Value starts, Value ends, Val
     const int64_t step =
         has_step ? std::clamp<int64_t>(known_steps[i]->value(), -INT32_MAX, INT32_MAX) : 1;
     require(step != 0, "a step cannot be 0");
+    const std::optional<Dim> start =
+        step > 0 ? known_starts[i] : backward_start(known_starts[i], x.dim(axis));
     SliceRange range =
-        has_step && known_starts[i] && known_ends[i]
-            ? clamp_slice(x.dim(axis), known_starts[i], known_ends[i], step)
+        has_step && start && known_ends[i]
+            ? clamp_slice(x.dim(axis), start, known_ends[i], step)
             : clamp_at_run_time(b, x.dim(axis), entry(starts), entry(ends), entry(steps));
     if (!has_step) {
       const Value indices = iota(b, range.size) * entry(steps) + b.dim(range.start);
