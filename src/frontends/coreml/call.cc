@@ -249,8 +249,10 @@ const ImporterTable& importers() {
     add_layer_importers(all);
     add_layout_importers(all);
     add_random_importers(all);
+    add_recurrent_importers(all);
     add_reduce_importers(all);
     add_resize_importers(all);
+    add_suppression_importers(all);
     return all;
   }();
   return table;

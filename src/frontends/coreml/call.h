@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "base/require.h"
+#include "frontends/coreml/import.h"
 #include "ir/builder.h"
 #include "ir/compose/arithmetic.h"
 #include "ir/model.h"
@@ -43,6 +44,7 @@ class Scope {
 struct Context {
   mil::Opset opset;
   Model& model;  // For notes and metadata.
+  Purpose purpose = Purpose::kSimulate;
 };
 
 // Parameters are looked up among the operation's inputs, then its attributes.
@@ -139,8 +141,10 @@ void add_index_importers(ImporterTable& table);
 void add_layer_importers(ImporterTable& table);
 void add_layout_importers(ImporterTable& table);
 void add_random_importers(ImporterTable& table);
+void add_recurrent_importers(ImporterTable& table);
 void add_reduce_importers(ImporterTable& table);
 void add_resize_importers(ImporterTable& table);
+void add_suppression_importers(ImporterTable& table);
 
 // Throws one Error that lists every entry, if there are any: a type, and the first layer that has
 // it.

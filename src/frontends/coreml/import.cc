@@ -49,7 +49,7 @@ Value declared_input(Builder& b, Value feature, const mil::Type& type) {
 }
 
 FeatureValues import_program(const mil::Function& source, const FeatureValues& inputs, Builder& b,
-                             Scope& scope, Model& model) {
+                             Scope& scope, const Context& context) {
   for (const mil::NamedType& input : source.inputs) {
     const std::string& name = input.name;
     const mil::Type& type = input.type;
@@ -68,21 +68,21 @@ FeatureValues import_program(const mil::Function& source, const FeatureValues& i
                  scope.define(name, {.value = declared_input(b, inputs.at(name), type)});
                });
   }
-  import_operations(source.body, scope, b, {source.opset, model});
+  import_operations(source.body, scope, b, context);
   FeatureValues results;
   for (const std::string& name : source.body.outputs) results[name] = scope.tensor(name);
   return results;
 }
 
 Function import_function(const mil::Package& package, const mil::Function& source,
-                         Interface interface, Model& model) {
+                         Interface interface, Purpose purpose, Model& model) {
   Function function{.name = source.name};
   Builder b(function.graph, eval::fold_small);
-  const FeatureValues inputs = add_inputs(b, source, interface);
+  const FeatureValues inputs = add_inputs(b, source, interface, purpose);
   Scope scope;
   const FeatureValues results =
       package.neural_network ? import_network(*package.neural_network, source, inputs, b, model)
-                             : import_program(source, inputs, b, scope, model);
+                             : import_program(source, inputs, b, scope, {source.opset, model, purpose});
   add_outputs(b, source, results, interface);
   for (const mil::NamedType& input : source.inputs) {
     if (input.type.kind != Kind::kState) continue;
@@ -104,11 +104,11 @@ void record_images(const mil::Function& function, Model& model) {
 
 }  // namespace
 
-Model import_package(const mil::Package& package, Interface interface) {
+Model import_package(const mil::Package& package, Interface interface, Purpose purpose) {
   require_readable(package);
   Model model{.metadata = package.metadata};
   for (const mil::Function& function : package.functions) {
-    const auto import = [&] { return import_function(package, function, interface, model); };
+    const auto import = [&] { return import_function(package, function, interface, purpose, model); };
     model.functions.push_back(
         package.functions.size() == 1
             ? import()

@@ -25,7 +25,7 @@ Value read_indices(Call& call, Builder& b) {
   const Term indices{b, b.cast(given, DType::kI32)};
   if (!call.since(mil::Opset::kCoreML7)) return indices;
   call.ignore("validate_indices");
-  if (!provably_not_negative(given)) {
+  if (call.context().purpose == Purpose::kSimulate && !provably_not_negative(given)) {
     b.add_results(Assert{"an index is negative, which Core ML leaves undefined from iOS 17 on\n"
                          "  help: add the size of the axis to negative indices first"},
                   {indices >= 0});

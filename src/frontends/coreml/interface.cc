@@ -109,23 +109,18 @@ Shape source_shape(const mil::SourcePort& port, const Shape& feature, mil::Uniqu
   return shape;
 }
 
-// Casts an input to the type in which it crosses into Core ML, stopping if an integer does not fit.
-Value narrow(Term x, DType to, const mil::SourcePort& port) {
+// Stops the run if an integer input does not fit the type in which it crosses into Core ML.
+void require_fit(Term x, DType to, const mil::SourcePort& port) {
   const DType from = x.value.dtype();
-  if (!is_integer(from)) return x.cast(to);
   const double exact = to == DType::kF16 ? 1 << 11 : 1 << 24;
   const double high = port.limit > 0 ? port.limit : is_float(to) ? exact : highest_value(to);
   const double low = port.limit > 0 || is_float(to) ? -high : lowest_value(to);
-  if (highest_value(from) > high) {
-    const Term fits = lowest_value(from) < low ? (x >= low) & (x <= high) : x <= high;
-    x.builder.add_results(
-        Assert{fmt::format("input {} has a value outside [{}, {}], so it cannot cross into Core ML "
-                           "as {}\n  help: compile to a .pippin program with --backend cpu",
-                           quote(port.name), static_cast<int64_t>(low), static_cast<int64_t>(high),
-                           to)},
-        {fits});
-  }
-  return x.cast(to);
+  if (!is_integer(from) || highest_value(from) <= high) return;
+  const std::string message = fmt::format(
+      "input {} has a value outside [{}, {}], so it cannot cross into Core ML as {}\n"
+      "  help: compile to a .pippin program with --backend cpu",
+      quote(port.name), static_cast<int64_t>(low), static_cast<int64_t>(high), to);
+  x.builder.add_results(Assert{message}, {lowest_value(from) < low ? (x >= low) & (x <= high) : x <= high});
 }
 
 Ints declared_sizes(const Shape& shape) {
@@ -139,8 +134,7 @@ bool uses_source_ports(const mil::Function& function, Interface interface) {
   return interface == Interface::kSource && !function.source_outputs.empty();
 }
 
-}  // namespace
-
+// `value` with another rank, in the shape `sizes`. Its open sizes fill the unknown ones in order.
 Value reshape_to_declared(Builder& b, Value value, const Ints& sizes) {
   if (value.rank() == std::ssize(sizes)) return value;
   Shape shape = sizes;
@@ -155,7 +149,9 @@ Value reshape_to_declared(Builder& b, Value value, const Ints& sizes) {
   return b.reshape(value, shape);
 }
 
-FeatureValues add_inputs(Builder& b, const mil::Function& function, Interface interface) {
+}  // namespace
+
+FeatureValues add_inputs(Builder& b, const mil::Function& function, Interface interface, Purpose purpose) {
   mil::UniqueNames symbols;
   std::map<std::string, TensorType> types;
   for (const mil::Feature& feature : function.input_features) {
@@ -178,8 +174,9 @@ FeatureValues add_inputs(Builder& b, const mil::Function& function, Interface in
     }
     const TensorType& type = types.at(find_feature(function.input_features, port).name);
     const Value given = b.input(port.name, {port.dtype, source_shape(port, type.shape, symbols)});
-    inputs[port.feature] =
-        reshape_to_declared(b, narrow({b, given}, type.dtype, port), declared_sizes(type.shape));
+    if (purpose == Purpose::kSimulate) require_fit({b, given}, type.dtype, port);
+inputs[port.feature] = reshape_to_declared(b, b.cast(given, type.dtype),
+                                               declared_sizes(type.shape));
   }
   for (const mil::Feature& feature : function.input_features) {
     if (inputs.contains(feature.name)) continue;
@@ -189,7 +186,7 @@ FeatureValues add_inputs(Builder& b, const mil::Function& function, Interface in
     inputs[feature.name] = restore && type.shape.is_static() ? b.full(type.shape, 0, type.dtype)
                                                              : b.input(feature.name, type);
   }
-  require_enumerated_shapes(b, function, inputs);
+  if (purpose == Purpose::kSimulate) require_enumerated_shapes(b, function, inputs);
   return inputs;
 }
 

@@ -193,6 +193,7 @@ void import_attention(Call& call, Builder& b) {
       given.value.dtype() == DType::kBool ? given.select(zero, zero.number(-INFINITY)) : given;
   inputs.push_back(mask);
   const Value result = b.add(op, inputs);
+  if (call.context().purpose == Purpose::kRecompile) return call.bind(result);
 
   // A row that is wholly masked is NaN in MIL, where the IR's attention gives zeros.
   const Term row_best{b, reduce(b, ReduceKind::kMax, mask, {-1}, true)};

@@ -168,10 +168,6 @@ void import_split(Call& call, Builder& b) {
           "'num_splits' is not its number of outputs, {}", count);
   const Shape sizes = call.has("split_sizes") ? call.sizes("split_sizes")
                                               : Shape(count, floor_div(x.dim(axis), count));
-  Dim total = 0;
-  for (const Dim& size : sizes) total = total + size;
-  require(may_equal(total, x.dim(axis)), "the sizes {} do not add up to axis {} of {}", sizes, axis,
-          x.type());
   call.bind(split(b, x, axis, sizes));
 }
 

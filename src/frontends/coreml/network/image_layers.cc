@@ -171,6 +171,16 @@ Value import_batchnorm(const Layer& layer) {
   });
 }
 
+Value import_mvn(const Layer& layer) {
+  enum { kAcrossChannels = 1, kNormalizeVariance, kEpsilon };
+  const Message& params = layer.params;
+  const Term x = layer.input();
+  const Ints axes = axis_range(params.flag(kAcrossChannels) ? -3 : -2, 0);
+  if (!params.flag(kNormalizeVariance)) return x - reduce(layer.b, ReduceKind::kMean, x, axes, true);
+  const float epsilon = params.has(kEpsilon) ? params.real(kEpsilon) : 1e-6f;
+  return layer.run("layer_norm", {{"x", x}, {"axes", axes}, {"epsilon", epsilon}});
+}
+
 Value import_lrn(const Layer& layer) {
   enum { kAlpha = 1, kBeta, kSize, kOffset };
   const Message& params = layer.params;
@@ -352,6 +362,7 @@ void add_image_layers(LayerTable& table) {
   table.add(130, "activation", import_activation);
   table.add(140, "innerProduct", import_inner_product);
   table.add(160, "batchnorm", import_batchnorm);
+  table.add(165, "mvn", import_mvn);
   table.add(170, "l2normalize", [](const Layer& layer) {
     enum { kEpsilon = 1 };
     const float epsilon = layer.params.has(kEpsilon) ? layer.params.real(kEpsilon) : 1e-6f;

@@ -18,7 +18,7 @@ enum NetworkField {
 enum LayerField { kName = 1, kInputs, kOutputs, kFirstKind = 100 };
 
 constexpr std::pair<int, std::string_view> kUnreadLayers[] = {
-    {165, "mvn"}, {212, "cropResize"}, {270, "dot"}, {340, "sequenceRepeat"},
+    {212, "cropResize"}, {270, "dot"}, {340, "sequenceRepeat"},
     {400, "simpleRecurrent"}, {410, "gru"}, {420, "uniDirectionalLSTM"},
     {430, "biDirectionalLSTM"}, {500, "custom"}, {605, "branch"}, {615, "loop"},
     {620, "loopBreak"}, {625, "loopContinue"}, {640, "rangeDynamic"}, {935, "scatter"},
