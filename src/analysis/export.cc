@@ -6,6 +6,7 @@
 #include "base/require.h"
 #include "compiler/compile.h"
 #include "compiler/summary.h"
+#include "frontends/coreml/import.h"
 #include "mil/opset.h"
 #include "mil/package.h"
 #include "runtime/session.h"
@@ -34,10 +35,17 @@ void add_test_cases(const LoadedModel& loaded, const std::vector<Tensors>& bundl
   }
 }
 
+// A package is read again, without the simulator's checks.
+Model model_to_compile(const LoadedModel& loaded) {
+  if (!loaded.package) return loaded.model().clone();
+  return coreml::import_package(*loaded.package, coreml::Interface::kSource,
+                                coreml::Purpose::kRecompile);
+}
+
 Exported export_package(const LoadedModel& loaded, const CompileOptions& options,
                         const std::string& path) {
   CompiledPackage compiled =
-      about_file(loaded.path, [&] { return compile_package(loaded.model().clone(), options); });
+      about_file(loaded.path, [&] { return compile_package(model_to_compile(loaded), options); });
   mil::write_package(compiled.package, path);
   Partition whole{Backend::kCoreMl};
   for (const mil::Operation& operation : compiled.package.functions[0].body.operations) {
@@ -67,7 +75,7 @@ Exported export_model(const LoadedModel& loaded, const CompileOptions& options,
     require(bundle.empty(), "a package cannot hold test cases\n  help: write a .pippin program");
     return export_package(loaded, options, path);
   }
-  Model model = loaded.model().clone();
+  Model model = model_to_compile(loaded);
   if (!bundle.empty()) add_test_cases(loaded, bundle, model);
   CompiledProgram compiled =
       about_file(loaded.path, [&] { return compile_program(std::move(model), options); });

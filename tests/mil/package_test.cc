@@ -44,7 +44,9 @@ class PackageFolder : public ::testing::Test {
     write_package(package, path);
     return read_package(path);
   }
-  void write_one_weight() { write_package(holding({literal_of(random_tensor(DType::kF32, {40}))}), path); }
+  void write_one_weight() {
+    write_package(holding({literal_of(random_tensor(DType::kF32, {40}))}), path);
+  }
 
   test::ScratchFolder folder;
   const std::string path = folder / "a.mlpackage";
@@ -60,7 +62,8 @@ TEST_F(PackageFolder, KeepsEveryTypeInTheProgramAndInTheWeightFile) {
   literals.push_back(literal_of(Tensor::of<int32_t>({3}, {INT32_MIN, -1, INT32_MAX})));
   const Package read = round_trip(holding(literals));
   for (size_t i = 0; i < literals.size(); ++i) {
-    EXPECT_TRUE(identical(value_of(constant(read, i)), literals[i].tensor)) << to_string(literals[i].type);
+    EXPECT_TRUE(identical(value_of(constant(read, i)), literals[i].tensor))
+        << to_string(literals[i].type);
   }
 }
 
@@ -156,7 +159,8 @@ TEST_F(PackageFolder, RecordsABrokenWeightAndReadsOn) {
     return [literal = constant(read_package(path))] { value_of(literal); };
   };
   EXPECT_TRUE(refuses(fault_with([](std::string& w) { w.resize(200); }), "160 bytes are needed"));
-  EXPECT_TRUE(refuses(fault_with([](std::string& w) { w[64] = 0; }), "no weight starts at offset 64"));
+  EXPECT_TRUE(
+      refuses(fault_with([](std::string& w) { w[64] = 0; }), "no weight starts at offset 64"));
   EXPECT_TRUE(refuses(fault_with([](std::string& w) { w[68] = 1; }), "not the declared fp32[40]"));
   EXPECT_TRUE(refuses(fault_with([](std::string& w) { w[72] = 8; }), "has 8 bytes"));
 }
@@ -171,7 +175,8 @@ TEST_F(PackageFolder, IsReadFromMemory) {
 }
 
 TEST(Specification, CutShortAnywhereIsRefused) {
-  const std::string whole = encode(holding({literal_of(random_tensor(DType::kF32, {3}))})).specification;
+  const std::string whole =
+      encode(holding({literal_of(random_tensor(DType::kF32, {3}))})).specification;
   for (size_t size = 0; size < whole.size(); ++size) {
     EXPECT_TRUE(refuses([&] { decode(Bytes(whole.substr(0, size)), {}); }, "truncated")) << size;
   }
@@ -180,8 +185,10 @@ TEST(Specification, CutShortAnywhereIsRefused) {
 TEST(Specification, HasADepthLimit) {
   Package package = holding({});
   Block& body = package.functions[0].body;
-  for (int depth = 0; depth < 40; ++depth) body = {.operations = {{.type = "cond", .blocks = {body}}}};
-  EXPECT_TRUE(refuses([&] { decode(Bytes(encode(package).specification), {}); }, "more than 32 deep"));
+  for (int depth = 0; depth < 40; ++depth)
+    body = {.operations = {{.type = "cond", .blocks = {body}}}};
+  EXPECT_TRUE(
+      refuses([&] { decode(Bytes(encode(package).specification), {}); }, "more than 32 deep"));
 }
 
 }  // namespace

@@ -81,8 +81,9 @@ Function import_function(const mil::Package& package, const mil::Function& sourc
   const FeatureValues inputs = add_inputs(b, source, interface, purpose);
   Scope scope;
   const FeatureValues results =
-      package.neural_network ? import_network(*package.neural_network, source, inputs, b, model)
-                             : import_program(source, inputs, b, scope, {source.opset, model, purpose});
+      package.neural_network
+          ? import_network(*package.neural_network, source, inputs, b, model)
+          : import_program(source, inputs, b, scope, {source.opset, model, purpose});
   add_outputs(b, source, results, interface);
   for (const mil::NamedType& input : source.inputs) {
     if (input.type.kind != Kind::kState) continue;
@@ -108,7 +109,9 @@ Model import_package(const mil::Package& package, Interface interface, Purpose p
   require_readable(package);
   Model model{.metadata = package.metadata};
   for (const mil::Function& function : package.functions) {
-    const auto import = [&] { return import_function(package, function, interface, purpose, model); };
+    const auto import = [&] {
+      return import_function(package, function, interface, purpose, model);
+    };
     model.functions.push_back(
         package.functions.size() == 1
             ? import()

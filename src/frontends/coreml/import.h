@@ -13,7 +13,7 @@ enum class Interface : uint8_t {
 };
 
 enum class Purpose : uint8_t {
-  kSimulate,  // The graph stops wherever Core ML would refuse its inputs or is undefined.
+  kSimulate,   // The graph stops wherever Core ML would refuse its inputs or is undefined.
   kRecompile,  // It has no such checks, which no package can hold: a negative index counts back.
 };
 
@@ -25,6 +25,6 @@ inline constexpr std::string_view kLabelsKey = "pippin.labels";
 
 // The graph keeps the package's element types, so running it rounds wherever the package has fp16.
 Model import_package(const mil::Package& package, Interface interface = Interface::kSource,
- Purpose purpose = Purpose::kSimulate);
+                     Purpose purpose = Purpose::kSimulate);
 
 }  // namespace pippin::coreml

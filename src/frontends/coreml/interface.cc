@@ -120,7 +120,8 @@ void require_fit(Term x, DType to, const mil::SourcePort& port) {
       "input {} has a value outside [{}, {}], so it cannot cross into Core ML as {}\n"
       "  help: compile to a .pippin program with --backend cpu",
       quote(port.name), static_cast<int64_t>(low), static_cast<int64_t>(high), to);
-  x.builder.add_results(Assert{message}, {lowest_value(from) < low ? (x >= low) & (x <= high) : x <= high});
+  x.builder.add_results(Assert{message},
+                        {lowest_value(from) < low ? (x >= low) & (x <= high) : x <= high});
 }
 
 Ints declared_sizes(const Shape& shape) {
@@ -151,7 +152,8 @@ Value reshape_to_declared(Builder& b, Value value, const Ints& sizes) {
 
 }  // namespace
 
-FeatureValues add_inputs(Builder& b, const mil::Function& function, Interface interface, Purpose purpose) {
+FeatureValues add_inputs(Builder& b, const mil::Function& function, Interface interface,
+                         Purpose purpose) {
   mil::UniqueNames symbols;
   std::map<std::string, TensorType> types;
   for (const mil::Feature& feature : function.input_features) {
@@ -175,8 +177,8 @@ FeatureValues add_inputs(Builder& b, const mil::Function& function, Interface in
     const TensorType& type = types.at(find_feature(function.input_features, port).name);
     const Value given = b.input(port.name, {port.dtype, source_shape(port, type.shape, symbols)});
     if (purpose == Purpose::kSimulate) require_fit({b, given}, type.dtype, port);
-inputs[port.feature] = reshape_to_declared(b, b.cast(given, type.dtype),
-                                               declared_sizes(type.shape));
+    inputs[port.feature] =
+        reshape_to_declared(b, b.cast(given, type.dtype), declared_sizes(type.shape));
   }
   for (const mil::Feature& feature : function.input_features) {
     if (inputs.contains(feature.name)) continue;

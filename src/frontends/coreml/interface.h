@@ -14,11 +14,10 @@ using FeatureValues = std::map<std::string, Value>;
 
 // Adds the graph's inputs, and returns each input feature as the package sees it. A flexible size
 // becomes a symbol, and the graph stops on a size that the description does not allow.
-FeatureValues add_inputs(Builder& b, const mil::Function& function, Interface interface, Purpose purpose);
+FeatureValues add_inputs(Builder& b, const mil::Function& function, Interface interface,
+                         Purpose purpose);
 
 void add_outputs(Builder& b, const mil::Function& function, const FeatureValues& results,
                  Interface interface);
-
-
 
 }  // namespace pippin::coreml

@@ -79,7 +79,8 @@ Values step(Builder& b, const Cell& cell, Value projected, const Values& state) 
   };
   if (cell.kind == RecurrentKind::kTanh) return {activate(cell.candidate, sum(0, hidden))};
   if (cell.kind == RecurrentKind::kGru) {
-    const Term reset = activate(cell.gate, sum(0, hidden)), update = activate(cell.gate, sum(2, hidden));
+    const Term reset = activate(cell.gate, sum(0, hidden)),
+               update = activate(cell.gate, sum(2, hidden));
     return {(1 - update) * activate(cell.candidate, sum(1, reset * hidden)) + update * hidden};
   }
   const auto gate = [&](int index, Value memory) {
@@ -87,7 +88,8 @@ Values step(Builder& b, const Cell& cell, Value projected, const Values& state) 
     const Term peephole{b, split_gates(b, cell.peephole, 0, 3)[index]};
     return activate(cell.gate, sum(index, hidden) + peephole * memory);
   };
-  const Term exact = gate(1, state[1]) * state[1] + gate(0, state[1]) * activate(cell.candidate, sum(3, hidden));
+  const Term exact =
+      gate(1, state[1]) * state[1] + gate(0, state[1]) * activate(cell.candidate, sum(3, hidden));
   const Term memory = cell.clip ? exact.apply(UnaryKind::kClamp, -*cell.clip, *cell.clip) : exact;
   return {gate(2, memory) * activate(cell.output, memory), memory};
 }
@@ -95,12 +97,13 @@ Values step(Builder& b, const Cell& cell, Value projected, const Values& state) 
 // For the cells that the IR's own op cannot express.
 Pass run_as_loop(Builder& b, const Cell& cell, Value x, const Values& initial) {
   const Value projected = b.add(Linear{}, x, cell.input_weight, cell.bias);
-  Values results = build_loop(b, b.dim(x.dim(0)), {}, initial, [&](Builder& body, Value time, const Values& state) {
-    Values next = step(body, cell, body.add(Gather{}, projected, time), state);
-    next.push_back(next[0]);
-    next.insert(next.begin(), body.scalar(1, DType::kBool));
-    return next;
-  });
+  Values results = build_loop(
+      b, b.dim(x.dim(0)), {}, initial, [&](Builder& body, Value time, const Values& state) {
+        Values next = step(body, cell, body.add(Gather{}, projected, time), state);
+        next.push_back(next[0]);
+        next.insert(next.begin(), body.scalar(1, DType::kBool));
+        return next;
+      });
   const Value sequence = results.back();
   results.pop_back();
   return {sequence, results};
@@ -109,7 +112,8 @@ Pass run_as_loop(Builder& b, const Cell& cell, Value x, const Values& initial) {
 Pass run(Builder& b, const Cell& cell, Value x, const Values& initial) {
   const bool relu_rnn = cell.kind == RecurrentKind::kTanh && cell.candidate == UnaryKind::kRelu;
   const bool usual = cell.gate == UnaryKind::kSigmoid && cell.output == UnaryKind::kTanh &&
-                     (cell.candidate == UnaryKind::kTanh || relu_rnn) && !cell.clip && !cell.peephole;
+                     (cell.candidate == UnaryKind::kTanh || relu_rnn) && !cell.clip &&
+                     !cell.peephole;
   if (!usual) return run_as_loop(b, cell, x, initial);
 
   const Ints order = cell.kind == RecurrentKind::kLstm  ? Ints{0, 2, 1, 3}
@@ -157,14 +161,17 @@ Importer recurrent(RecurrentKind kind) {
     }
     enum Direction { kForward, kReverse, kBoth };
     const auto direction = call.choice<Direction>(
-        "direction", "forward", {{"forward", kForward}, {"reverse", kReverse}, {"bidirectional", kBoth}});
+        "direction", "forward",
+        {{"forward", kForward}, {"reverse", kReverse}, {"bidirectional", kBoth}});
     require(direction != kBoth || kind == RecurrentKind::kLstm, "only an LSTM runs both ways");
 
     // A layer that only runs in reverse gives its sequence in the order in which it ran.
     const Cell cell = read_cell(call, b, kind, "");
-    const Pass pass = direction == kBoth ? run_both_ways(call, b, cell, x, initial)
-                                         : run(b, cell, direction == kReverse ? flip(b, x, {0}) : x, initial);
-    const Value outputs = call.flag("output_sequence") ? pass.sequence : unsqueeze(b, pass.state[0], {0});
+    const Pass pass = direction == kBoth
+                          ? run_both_ways(call, b, cell, x, initial)
+                          : run(b, cell, direction == kReverse ? flip(b, x, {0}) : x, initial);
+    const Value outputs =
+        call.flag("output_sequence") ? pass.sequence : unsqueeze(b, pass.state[0], {0});
     call.bind(b.cast(outputs, given.dtype()));
     for (const Value state : pass.state) call.bind(b.cast(state, given.dtype()));
   };

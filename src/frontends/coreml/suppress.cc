@@ -32,7 +32,8 @@ Term survivors(Call& call, Builder& b, Value boxes, Value scores, Term best, dou
                            {corners, by_class, b.dim(call.integer("max_boxes")),
                             best.number(call.number("iou_threshold")), best.number(min_score)});
   const Value places = slice_axis(b, kept, 1, {0, 2, 2});  // The image and the box.
-  return {b, b.add(ScatterNd{}, Values{is_best(b, best, 1), places, b.full({kept.dim(0)}, 1, DType::kBool)})};
+  return {b, b.add(ScatterNd{},
+                   Values{is_best(b, best, 1), places, b.full({kept.dim(0)}, 1, DType::kBool)})};
 }
 
 void import_suppression(Call& call, Builder& b) {
@@ -54,7 +55,8 @@ void import_suppression(Call& call, Builder& b) {
     const Value fill = b.scalar(filler, rows.dtype());
     const Term mask{b, rows.rank() == 3 ? unsqueeze(b, valid, {2}) : valid};
     const Shape none(rows.rank(), Dim(0));
-    return pad(b, mask.select(rows, fill), none, none.with(1, limit - count), PadMode::kConstant, fill);
+    return pad(b, mask.select(rows, fill), none, none.with(1, limit - count), PadMode::kConstant,
+               fill);
   };
   for (const Value x : {boxes, scores}) {
     call.bind(arranged(padded(b.add(GatherNd{1}, x, unsqueeze(b, order, {2})), 0)));

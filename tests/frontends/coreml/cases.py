@@ -56,7 +56,9 @@ def expected_results(case, ios):
     with Function({}, opset_version=ct.target[f"iOS{ios}"]):
         constants = {key: mb.const(val=np.array(array)) for key, array in case.inputs.items()}
         results = listed(case.build(**constants))
-        values = [r.val if r.val is not None else r.op.materialized_val_inference() for r in results]
+        values = [
+            r.val if r.val is not None else r.op.materialized_val_inference() for r in results
+        ]
     return [as_feature(value) for value in values]
 
 
@@ -78,7 +80,9 @@ class Batch:
         def build(**values):
             outputs = []
             for i, case in chosen.items():
-                inputs = {key: restored(f"in{i}_{key}", values[f"in{i}_{key}"]) for key in case.inputs}
+                inputs = {
+                    key: restored(f"in{i}_{key}", values[f"in{i}_{key}"]) for key in case.inputs
+                }
                 for k, result in enumerate(listed(case.build(**inputs))):
                     dtype = "fp32" if types.is_float(result.dtype) else "int32"
                     outputs.append(mb.cast(x=result, dtype=dtype, name=f"out{i}_{k}"))

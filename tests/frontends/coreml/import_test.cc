@@ -42,7 +42,8 @@ mil::Operation& first_operation(mil::Package& package) {
 TEST(CoreMlInterface, IsTheSourcesUnlessThePackagesIsAskedFor) {
   mil::Package package = doubling({.dtype = DType::kI32, .shape = {1}});
   package.functions[0].source_inputs = {{"in:0", "x", DType::kI64, {}}};
-  package.functions[0].source_outputs = {{"b", "y", DType::kI64, {}}, {"a", "y", DType::kBool, {1, 1}}};
+  package.functions[0].source_outputs = {{"b", "y", DType::kI64, {}},
+                                         {"a", "y", DType::kBool, {1, 1}}};
 
   const Model model = import_package(package);
   const Graph& graph = model.functions[0].graph;
@@ -68,7 +69,8 @@ TEST(CoreMlImport, CarriesStateFromCallToCall) {
   const mil::Type type{.dtype = DType::kF16, .shape = {2}};
   mil::Package package = doubling(type, Opset::kCoreML8);
   mil::Function& source = package.functions[0];
-  source.inputs.insert(source.inputs.begin(), {"total", {mil::Type::Kind::kState, DType::kF16, 0, {2}}});
+  source.inputs.insert(source.inputs.begin(),
+                       {"total", {mil::Type::Kind::kState, DType::kF16, 0, {2}}});
   source.body.operations = {operation("read_state", {{"input", "total"}}, {{"y", type}}),
                             operation("add", {{"x", "x"}, {"y", "y"}}, {{"sum", type}}),
                             operation("write_state", {{"input", "total"}, {"data", "sum"}}, {})};
@@ -87,7 +89,8 @@ TEST(CoreMlImport, CarriesStateFromCallToCall) {
 TEST(CoreMlImport, HoldsDeclaredTypesToInferredOnes) {
   mil::Package package = doubling({.shape = {2, 3}});
   first_operation(package).outputs[0].type.shape = {3, 2};
-  EXPECT_TRUE(is_refused(package, "node 'layer' (add): 'y' is declared fp32[3,2], but its operands make it f32[2,3]"));
+  EXPECT_TRUE(is_refused(
+      package, "node 'layer' (add): 'y' is declared fp32[3,2], but its operands make it f32[2,3]"));
   first_operation(package).outputs[0].type = {.dtype = DType::kF16, .shape = {2, 3}};
   EXPECT_TRUE(is_refused(package, "declared fp16[2,3]"));
 }
@@ -98,18 +101,23 @@ TEST(CoreMlImport, RefusesRatherThanGuesses) {
     change(first_operation(package));
     return package;
   };
-  EXPECT_TRUE(is_refused(changed([](auto& op) { op.inputs["alpha"] = {{"x"}}; }), "no parameter 'alpha'"));
+  EXPECT_TRUE(
+      is_refused(changed([](auto& op) { op.inputs["alpha"] = {{"x"}}; }), "no parameter 'alpha'"));
   EXPECT_TRUE(is_refused(changed([](auto& op) { op.inputs.erase("y"); }), "'y' is missing"));
-  EXPECT_TRUE(is_refused(changed([](auto& op) { op.inputs["y"] = {{"z"}}; }), "nothing defines 'z'"));
+  EXPECT_TRUE(
+      is_refused(changed([](auto& op) { op.inputs["y"] = {{"z"}}; }), "nothing defines 'z'"));
   EXPECT_TRUE(is_refused(changed([](auto& op) { op.outputs[0].name = "x"; }), "defined twice"));
-  EXPECT_TRUE(is_refused(changed([](auto& op) { op.type = "fill_like"; }), "iOS 16 / macOS 13 or later"));
+  EXPECT_TRUE(
+      is_refused(changed([](auto& op) { op.type = "fill_like"; }), "iOS 16 / macOS 13 or later"));
 }
 
 TEST(CoreMlImport, ListsEveryUnknownOperationAtOnce) {
   mil::Package package = doubling({.shape = {2}});
   first_operation(package).type = "custom_layer";
   package.functions[0].body.operations.push_back(operation("fft", {}, {}));
-  EXPECT_TRUE(is_refused(package, "2 operations that Pippin does not read:\n  'custom_layer', first in 'layer'\n  'fft'"));
+  EXPECT_TRUE(is_refused(
+      package,
+      "2 operations that Pippin does not read:\n  'custom_layer', first in 'layer'\n  'fft'"));
 }
 
 }  // namespace

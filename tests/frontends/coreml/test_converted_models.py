@@ -61,7 +61,9 @@ def convert_once(name):
             lacking = {  # From coremltools.
                 torch.ops.aten.alias.default: torch.clone,
                 torch.ops.aten.__and__.Tensor: torch.logical_and,
-                torch.ops.aten.new_ones.default: lambda _, size, dtype, **__: torch.ones(size or 1).to(dtype),
+                torch.ops.aten.new_ones.default: lambda _, size, dtype, **__: torch.ones(
+                    size or 1
+                ).to(dtype),
             }
             captured = torch.export.export(model, arguments).run_decompositions(lacking)
         else:

@@ -59,13 +59,23 @@ def pruned():
     [
         (16, quantized(mode="linear"), "constexpr_affine_dequantize"),
         (18, quantized(dtype="int8"), "constexpr_blockwise_shift_scale"),
-        (18, quantized(dtype="int4", granularity="per_block", block_size=8), "constexpr_blockwise_shift_scale"),
+        (
+            18,
+            quantized(dtype="int4", granularity="per_block", block_size=8),
+            "constexpr_blockwise_shift_scale",
+        ),
         (16, palettized(nbits=6), "constexpr_lut_to_dense"),
-        (18, palettized(nbits=3, granularity="per_grouped_channel", group_size=4), "constexpr_lut_to_dense"),
+        (
+            18,
+            palettized(nbits=3, granularity="per_grouped_channel", group_size=4),
+            "constexpr_lut_to_dense",
+        ),
         (17, pruned(), "constexpr_sparse_to_dense"),
     ],
 )
-def test_compressed_weights_agree_with_pytorch_on_the_decompressed_ones(tmp_path, ios, compress, operation):
+def test_compressed_weights_agree_with_pytorch_on_the_decompressed_ones(
+    tmp_path, ios, compress, operation
+):
     model = network()
     package = compress(converted(model, ios))
     path = saved(package, tmp_path / "compressed.mlpackage")
@@ -99,7 +109,9 @@ class Accumulator(nn.Module):
 
 def test_stateful_package_agrees_with_its_eager_twin(tmp_path):
     state = ct.StateType(ct.TensorType(shape=(1, 4), dtype=np.float16), name="total")
-    package = converted(Accumulator().eval(), states=[state], compute_precision=ct.precision.FLOAT16)
+    package = converted(
+        Accumulator().eval(), states=[state], compute_precision=ct.precision.FLOAT16
+    )
     path = saved(package, tmp_path / "stateful.mlpackage")
     assert {"read_state", "write_state"} <= operation_types(path)
     assert psnr(run(path, {"x": X})["y"], eager(Accumulator())["y"]) > 50
@@ -109,7 +121,9 @@ def test_each_function_agrees_with_its_own_model(tmp_path):
     models = {"first": network(), "second": nn.Sequential(network(), nn.Tanh()).eval()}
     descriptor = ct.utils.MultiFunctionDescriptor()
     for name, model in models.items():
-        descriptor.add_function(str(saved(converted(model), tmp_path / f"{name}.mlpackage")), "main", name)
+        descriptor.add_function(
+            str(saved(converted(model), tmp_path / f"{name}.mlpackage")), "main", name
+        )
     descriptor.default_function_name = "second"
     path = tmp_path / "both.mlpackage"
     ct.utils.save_multifunction(descriptor, str(path))
@@ -120,7 +134,9 @@ def test_each_function_agrees_with_its_own_model(tmp_path):
 
 def test_ranged_input_runs_within_its_range_only(tmp_path):
     shape = (ct.RangeDim(1, 4), 3, ct.RangeDim(8, 32), 16)
-    path = saved(converted(network(), described=ct.TensorType("x", shape)), tmp_path / "r.mlpackage")
+    path = saved(
+        converted(network(), described=ct.TensorType("x", shape)), tmp_path / "r.mlpackage"
+    )
     for x in [floats(1, 3, 8, 16), floats(4, 3, 31, 16)]:
         assert_agrees(run(path, {"x": x}), eager(network(), x))
     assert "33" in refusal_to_run(path, {"x": floats(1, 3, 33, 16)}, tmp_path)
@@ -128,7 +144,9 @@ def test_ranged_input_runs_within_its_range_only(tmp_path):
 
 def test_enumerated_input_takes_only_its_shapes(tmp_path):
     shapes = ct.EnumeratedShapes([X.shape, (1, 3, 20, 8)])
-    path = saved(converted(network(), described=ct.TensorType("x", shapes)), tmp_path / "e.mlpackage")
+    path = saved(
+        converted(network(), described=ct.TensorType("x", shapes)), tmp_path / "e.mlpackage"
+    )
     for x in [X, floats(1, 3, 20, 8)]:
         assert_agrees(run(path, {"x": x}), eager(network(), x))
     message = refusal_to_run(path, {"x": floats(1, 3, 12, 8)}, tmp_path)
@@ -140,7 +158,9 @@ def test_sizes_computed_in_the_program_follow_the_input(tmp_path):
         length = mb.gather(x=mb.shape(x=x), indices=1)
         flat = mb.reshape(x=x, shape=mb.concat(values=(mb.mul(x=length, y=2), -1), axis=0))
         steps = mb.cast(x=mb.range_1d(start=0, end=length, step=1), dtype="fp32")
-        tail = mb.slice_by_index(x=flat, begin=[1, 0], end=[0, 0], stride=[2, 1], end_mask=[True, True])
+        tail = mb.slice_by_index(
+            x=flat, begin=[1, 0], end=[0, 0], stride=[2, 1], end_mask=[True, True]
+        )
         return mb.add(x=tail, y=mb.expand_dims(x=steps, axes=[1]), name="y")
 
     described = [ct.TensorType("x", (2, ct.RangeDim(1, 64), 3))]
@@ -159,7 +179,9 @@ def test_image_input_takes_a_picture_in_its_own_channel_order(tmp_path, layout):
     pixels = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8)
     Image.fromarray(pixels).save(tmp_path / "picture.png")
     bias = [-1, 0, 0.5]
-    image = ct.ImageType("x", X.shape, scale=1 / 128, bias=bias, color_layout=ct.colorlayout[layout])
+    image = ct.ImageType(
+        "x", X.shape, scale=1 / 128, bias=bias, color_layout=ct.colorlayout[layout]
+    )
     path = saved(converted(network(), described=image), tmp_path / "image.mlpackage")
 
     pippin("run", path, "-i", tmp_path / "picture.png", "-o", tmp_path / "out.npz")
@@ -184,13 +206,20 @@ def test_classifier_gives_the_best_label_and_the_scores(tmp_path, labels):
 def test_undefined_indices_stop_the_run(tmp_path, ios):
     table = np.array([10, 20, 30], np.float32)
     placeholders = {"i": mb.placeholder((1,), types.int32)}
-    path = save_program(tmp_path / "g.mlpackage", lambda i: mb.gather(x=table, indices=i, name="lookup"), placeholders, ios)
+    path = save_program(
+        tmp_path / "g.mlpackage",
+        lambda i: mb.gather(x=table, indices=i, name="lookup"),
+        placeholders,
+        ios,
+    )
     assert "'lookup' (gather)" in refusal_to_run(path, {"i": np.array([3], np.int32)}, tmp_path)
     last = {"i": np.array([-1], np.int32)}
     if ios == 16:
         assert run(path, last)["lookup"] == [30]
     else:
         assert "negative" in refusal_to_run(path, last, tmp_path)
+        pippin("compile", path, "-o", tmp_path / "repaired.mlpackage")
+        assert run(tmp_path / "repaired.mlpackage", last)["lookup"] == [30]
 
 
 def test_random_operations_have_their_distributions(tmp_path):
@@ -207,7 +236,11 @@ def test_random_operations_have_their_distributions(tmp_path):
     path = save_program(tmp_path / "random.mlpackage", build, {"x": mb.placeholder((1, 3))})
     chances = np.array([[0.1, 0.6, 0.3]], np.float32)
     drawn = run(path, {"x": chances})
-    for name, mean, deviation in [("uniform", 2, 3**-0.5), ("normal", -1, 2), ("bernoulli", 0.2, 0.4)]:
+    for name, mean, deviation in [
+        ("uniform", 2, 3**-0.5),
+        ("normal", -1, 2),
+        ("bernoulli", 0.2, 0.4),
+    ]:
         assert (drawn[name].mean(), drawn[name].std()) == pytest.approx((mean, deviation), rel=0.05)
     assert abs(np.corrcoef(drawn["uniform"].ravel(), drawn["bernoulli"].ravel())[0, 1]) < 0.05
     counts = np.bincount(drawn["categorical"].astype(int)[0])

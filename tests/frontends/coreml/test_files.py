@@ -17,7 +17,9 @@ X, W = floats(2, 8), floats(5, 8)
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
     path = tmp_path_factory.mktemp("files") / "linear.mlpackage"
-    return save_program(path, lambda x: mb.linear(x=x, weight=W, name="y"), {"x": mb.placeholder(X.shape)})
+    return save_program(
+        path, lambda x: mb.linear(x=x, weight=W, name="y"), {"x": mb.placeholder(X.shape)}
+    )
 
 
 @pytest.fixture
@@ -35,7 +37,11 @@ def zipped(package, prefixes, compression=zipfile.ZIP_DEFLATED):
         for prefix in prefixes:
             for name in ["Manifest.json", MODEL, WEIGHTS]:
                 archive.write(package / name, prefix + name)
-            for extra in [f"__MACOSX/{prefix}._Manifest.json", f"{prefix}._Manifest.json", f"{prefix}.DS_Store"]:
+            for extra in [
+                f"__MACOSX/{prefix}._Manifest.json",
+                f"{prefix}._Manifest.json",
+                f"{prefix}.DS_Store",
+            ]:
                 archive.writestr(extra, b"\0\5\26\7")
     return path
 
@@ -58,7 +64,11 @@ def test_archive_of_two_packages_is_refused(package):
 @pytest.mark.parametrize("name", ["Manifest.json", MODEL, WEIGHTS])
 @pytest.mark.parametrize(
     ("contents", "cause"),
-    [(None, "missing"), (b"", "empty"), (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull")],
+    [
+        (None, "missing"),
+        (b"", "empty"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ],
 )
 def test_absent_file_is_named(package, name, contents, cause):
     (package / name).unlink()
@@ -98,7 +108,9 @@ def test_compiled_model_is_refused_by_name(tmp_path):
     assert "compiled Core ML model (.mlmodelc)" in refusal("run", tmp_path / "a.mlmodelc")
 
 
-@pytest.mark.parametrize(("field", "name"), [("pipeline", "a pipeline"), ("treeEnsembleClassifier", "a tree ensemble")])
+@pytest.mark.parametrize(
+    ("field", "name"), [("pipeline", "a pipeline"), ("treeEnsembleClassifier", "a tree ensemble")]
+)
 def test_other_kind_is_refused_by_name(tmp_path, field, name):
     spec = ct.proto.Model_pb2.Model(specificationVersion=4)
     spec.description.input.add(name="x")

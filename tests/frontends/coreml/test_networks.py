@@ -40,7 +40,9 @@ def test_converted_operation_agrees_with_its_judge(batch, index):
     actual = batch.results(index)
     assert len(actual) == len(expected)
     for got, want in zip(actual, expected):  # A network has neither scalars nor integers.
-        assert_agrees({"y": got.astype(np.float32)}, {"y": np.atleast_1d(want).astype(np.float32)}, ONE_OP)
+        assert_agrees(
+            {"y": got.astype(np.float32)}, {"y": np.atleast_1d(want).astype(np.float32)}, ONE_OP
+        )
 
 
 X = floats(4, 6, 6)
@@ -51,7 +53,9 @@ LINEAR, TABLE = "_linear_quantization", "_lookup_table_quantization_linear"
 def builder(outputs=("y",), shape=X.shape, **options):
     """A network of the first kind, in which every value is [sequence, batch, C, H, W]."""
     described = [(name, None) for name in outputs]
-    return NeuralNetworkBuilder([("x", datatypes.Array(*shape))], described, use_float_arraytype=True, **options)
+    return NeuralNetworkBuilder(
+        [("x", datatypes.Array(*shape))], described, use_float_arraytype=True, **options
+    )
 
 
 def saved(spec, folder):
@@ -64,17 +68,36 @@ def test_layers_that_only_early_converters_wrote(tmp_path):
     x, w, per_channel = T(X), floats(5, X.size), floats(4)
     pixels = x.permute(1, 2, 0)
     layers = {
-        "inner_product": ({"W": w, "b": None, "input_channels": X.size, "output_channels": 5, "has_bias": False}, (T(w) @ x.flatten())[:, None, None]),
+        "inner_product": (
+            {"W": w, "b": None, "input_channels": X.size, "output_channels": 5, "has_bias": False},
+            (T(w) @ x.flatten())[:, None, None],
+        ),
         "flatten": ({"mode": 1}, pixels.reshape(-1, 1, 1)),
-        "reshape": ({"target_shape": (2, 8, 9), "mode": 1}, pixels.reshape(8, 9, 2).permute(2, 0, 1)),
+        "reshape": (
+            {"target_shape": (2, 8, 9), "mode": 1},
+            pixels.reshape(8, 9, 2).permute(2, 0, 1),
+        ),
         "permute": ({"dim": (0, 3, 1, 2)}, x.permute(2, 0, 1)),
         "softmax": ({}, x.softmax(0)),
-        "scale": ({"W": per_channel, "b": X, "has_bias": True, "shape_scale": [4], "shape_bias": X.shape}, x * T(per_channel)[:, None, None] + x),
+        "scale": (
+            {"W": per_channel, "b": X, "has_bias": True, "shape_scale": [4], "shape_bias": X.shape},
+            x * T(per_channel)[:, None, None] + x,
+        ),
         "bias": ({"b": X[:1], "shape_bias": (1, 6, 6)}, x + x[:1]),
         "slice": ({"axis": "height", "start_index": 1, "end_index": -1, "stride": 2}, x[:, 1:-1:2]),
         "reduce": ({"axis": "HW", "mode": "l1"}, x.abs().sum((1, 2), keepdim=True)),
         "unary": ({"mode": "power", "alpha": 2, "scale": 3, "shift": 1}, (3 * x + 1) ** 2),
-        "pooling": ({"height": 3, "width": 3, "stride_height": 2, "stride_width": 2, "layer_type": "MAX", "padding_type": "INCLUDE_LAST_PIXEL"}, F.max_pool2d(x, 3, 2, ceil_mode=True)),
+        "pooling": (
+            {
+                "height": 3,
+                "width": 3,
+                "stride_height": 2,
+                "stride_width": 2,
+                "layer_type": "MAX",
+                "padding_type": "INCLUDE_LAST_PIXEL",
+            },
+            F.max_pool2d(x, 3, 2, ceil_mode=True),
+        ),
     }
     network = builder(layers)
     for name, (options, _) in layers.items():
@@ -86,7 +109,22 @@ def test_layers_that_only_early_converters_wrote(tmp_path):
 @pytest.mark.parametrize(("bits", "mode"), [(16, LINEAR), (8, LINEAR), (5, LINEAR), (3, TABLE)])
 def test_quantized_weights_agree_with_the_dequantized_ones(tmp_path, bits, mode):
     network = builder()
-    network.add_convolution("conv", 4, 6, 3, 3, 1, 1, "same", 1, floats(3, 3, 4, 6), None, False, input_name="x", output_name="y")
+    network.add_convolution(
+        "conv",
+        4,
+        6,
+        3,
+        3,
+        1,
+        1,
+        "same",
+        1,
+        floats(3, 3, 4, 6),
+        None,
+        False,
+        input_name="x",
+        output_name="y",
+    )
     spec = network.spec
     quantization_utils._quantize_spec_weights(spec, bits, mode)
     y = run(saved(spec, tmp_path), {"x": X})
@@ -107,13 +145,17 @@ def test_image_classifier_scales_its_pixels(tmp_path):
     network.set_pre_processing_parameters(["x"], is_bgr=True, red_bias=2, image_scale=0.01)
     pixel = np.array([100, 200, 50], np.float32)
     outputs = run(saved(network.spec, tmp_path), {"x": pixel.reshape(1, 3, 1, 1)})
-    assert_agrees(outputs, {"y": torch.tensor([1, 2, 2.5]).softmax(0).numpy(), "label": np.array(2)})
+    assert_agrees(
+        outputs, {"y": torch.tensor([1, 2, 2.5]).softmax(0).numpy(), "label": np.array(2)}
+    )
 
 
 def test_unread_layers_are_listed_at_once(tmp_path):
     network = builder()
     network.add_sequence_repeat("first", 2, "x", "t")
-    network.add_custom("second", ["t"], ["y"], ct.proto.NeuralNetwork_pb2.CustomLayerParams(className="Mine"))
+    network.add_custom(
+        "second", ["t"], ["y"], ct.proto.NeuralNetwork_pb2.CustomLayerParams(className="Mine")
+    )
     message = refusal("run", saved(network.spec, tmp_path))
     assert "'sequenceRepeat', first in 'first'" in message
     assert "'custom', first in 'second'" in message

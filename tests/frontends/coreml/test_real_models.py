@@ -19,17 +19,23 @@ def run_on_photo(model, photo, folder):
 def test_basic_pitch_agrees_with_its_onnx_twin(real_models):
     time = np.arange(43844) / 22050
     chord = sum(np.sin(2 * np.pi * hertz * time) for hertz in [262, 330, 392]) / 4
-    audio = (chord + np.random.default_rng(0).normal(0, 0.05, time.shape)).astype(np.float32)[None, :, None]
+    audio = (chord + np.random.default_rng(0).normal(0, 0.05, time.shape)).astype(np.float32)[
+        None, :, None
+    ]
 
     judge = onnxruntime.InferenceSession(real_models / "basic_pitch.onnx")
-    results = judge.run([f"StatefulPartitionedCall:{i}" for i in range(3)], {"serving_default_input_2:0": audio})
+    results = judge.run(
+        [f"StatefulPartitionedCall:{i}" for i in range(3)], {"serving_default_input_2:0": audio}
+    )
     actual = run(real_models / "basic_pitch.mlpackage", {"input_2": audio})
     assert_agrees(actual, dict(zip(["Identity", "Identity_1", "Identity_2"], results)))
 
 
 @pytest.mark.parametrize("photo", FACES)
 def test_selfie_model_keeps_the_person_and_drops_the_corners(real_models, tmp_path, photo):
-    (mask,) = run_on_photo(real_models / "selfie_landscape.mlpackage", real_models / "photos" / photo, tmp_path).values()
+    (mask,) = run_on_photo(
+        real_models / "selfie_landscape.mlpackage", real_models / "photos" / photo, tmp_path
+    ).values()
     mask = mask.reshape(144, 256).astype(np.float32)
     left, top, right, bottom = (np.array(FACES[photo]) * [256, 144, 256, 144]).astype(int)
     assert mask[top:bottom, left:right].mean() > 0.9
@@ -39,14 +45,18 @@ def test_selfie_model_keeps_the_person_and_drops_the_corners(real_models, tmp_pa
 
 @pytest.mark.parametrize("photo", FACES)
 def test_blazeface_finds_the_face(real_models, tmp_path, photo):
-    outputs = run_on_photo(real_models / "blazeface.mlmodel", real_models / "photos" / photo, tmp_path)
+    outputs = run_on_photo(
+        real_models / "blazeface.mlmodel", real_models / "photos" / photo, tmp_path
+    )
     scores = outputs["1011"].ravel()
     assert scores.max() > 0.75
     assert outputs["1477"][0, scores.argmax(), :4] == pytest.approx(FACES[photo], abs=0.08)
 
 
 def test_waifu2x_enlarges_better_than_bicubic(real_models):
-    photo = Image.open(real_models / "photos" / "astronaut.png").convert("RGB").crop((80, 0, 392, 312))
+    photo = (
+        Image.open(real_models / "photos" / "astronaut.png").convert("RGB").crop((80, 0, 392, 312))
+    )
     small = photo.resize((156, 156), Image.Resampling.BICUBIC)
 
     def planes(picture):

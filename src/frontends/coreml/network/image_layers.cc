@@ -176,7 +176,8 @@ Value import_mvn(const Layer& layer) {
   const Message& params = layer.params;
   const Term x = layer.input();
   const Ints axes = axis_range(params.flag(kAcrossChannels) ? -3 : -2, 0);
-  if (!params.flag(kNormalizeVariance)) return x - reduce(layer.b, ReduceKind::kMean, x, axes, true);
+  if (!params.flag(kNormalizeVariance))
+    return x - reduce(layer.b, ReduceKind::kMean, x, axes, true);
   const float epsilon = params.has(kEpsilon) ? params.real(kEpsilon) : 1e-6f;
   return layer.run("layer_norm", {{"x", x}, {"axes", axes}, {"epsilon", epsilon}});
 }
