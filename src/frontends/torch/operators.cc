@@ -133,7 +133,10 @@ void MissingOperators::refuse_if_any(std::string_view help) const {
 }
 
 std::string user_location(std::string_view path, std::string_view line) {
-  if (path.starts_with('<') || path.find("-packages/torch/") != std::string_view::npos) return "";
+  const bool is_pytorchs = path.starts_with('<') || path.starts_with("torch/") ||
+                           path.find("-packages/torch/") != std::string_view::npos ||
+                           path.find("/torch/fx/") != std::string_view::npos;
+  if (is_pytorchs) return "";
   return fmt::format("{}:{}", path.substr(path.find_last_of("/\\") + 1), line);
 }
 

@@ -267,7 +267,7 @@ Operand embedding_bag(Call& c) {
 
   // Padding, and whatever follows the last offset, goes to one more bag that is then dropped.
   Term bag = bounds_passed(b, offsets, count) - 1.0;
-  if (c.has("padding_idx") && c.integer("padding_idx") != -1) {
+  if (c.has("padding_idx")) {
     const Dim padding = floor_mod(c.dim("padding_idx"), weight.dim(0));
     const Term is_padding = indices.cast(DType::kI64).apply(BinaryKind::kEqual, b.dim(padding));
     bag.value = is_padding.select(b.dim(bags), bag);
@@ -289,6 +289,12 @@ Operand embedding_bag(Call& c) {
     y.value = (sizes > 0.0).select(largest, y.number(0));
   }
   return Operands{y, {}, {}, {}};
+}
+
+// Here -1 means that there is no padding, and not the last row.
+Operand native_embedding_bag(Call& c) {
+  if (c.integer("padding_idx") < 0) c.set("padding_idx", {});
+  return embedding_bag(c);
 }
 
 Operand one_hot(Call& c) {
@@ -340,10 +346,14 @@ constexpr Importer kImporters[] = {
     {"masked_select", "self, mask", masked_select},
     {"masked_scatter", "self, mask, source", masked_scatter},
     {"embedding", "weight, indices, padding_idx=-1", embedding},
-    {"_embedding_bag _embedding_bag_forward_only embedding_bag.padding_idx",
+    {"embedding_bag.padding_idx",
+     "weight, indices, offsets, scale_grad_by_freq, mode, sparse, per_sample_weights, "
+     "include_last_offset, padding_idx",
+     embedding_bag},
+    {"_embedding_bag _embedding_bag_forward_only",
      "weight, indices, offsets, scale_grad_by_freq, mode=0, sparse, per_sample_weights, "
      "include_last_offset=False, padding_idx=-1",
-     embedding_bag},
+     native_embedding_bag},
     {"one_hot", "self, num_classes=-1", one_hot},
     {"repeat_interleave.Tensor", "repeats, output_size", repeat_interleave},
     {"repeat_interleave.self_int repeat_interleave.self_Tensor", "self, repeats, dim, output_size",

@@ -87,17 +87,15 @@ Value pad_last_axes(Call& c, const Shape& amounts, PadMode mode) {
   for (int i = 0; i < amounts.rank(); ++i) {
     (i % 2 == 0 ? before : after)[x.rank() - 1 - i / 2] = amounts[i];
   }
-  if (mode == PadMode::kConstant || mode == PadMode::kWrap) {
-    const Value value = c.has("value") ? c.value("value", x.dtype()).value : Value{};
-    return pad(c.b, x, before, after, mode, value);
-  }
-  // These modes read elements that a negative amount on the other side crops, so they crop last.
+  const Value value = c.has("value") ? c.value("value", x.dtype()).value : Value{};
+  if (mode != PadMode::kWrap) return pad(c.b, x, before, after, mode, value);
+  // Only this mode crops first, and so repeats what is left.
   const auto part = [](Shape sides, Dim (*choose)(const Dim&, const Dim&)) {
     for (Dim& side : sides) side = choose(side, 0);
     return sides;
   };
-  const Value grown = pad(c.b, x, part(before, max), part(after, max), mode);
-  return pad(c.b, grown, part(before, min), part(after, min));
+  const Value cropped = pad(c.b, x, part(before, min), part(after, min));
+  return pad(c.b, cropped, part(before, max), part(after, max), mode);
 }
 
 Operand pad_any(Call& c) {

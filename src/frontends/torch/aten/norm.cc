@@ -151,7 +151,10 @@ Operand native_batch_norm(Call& c) {
                 mean, per_channel(moments.inverse_deviation(layer.epsilon))};
 }
 
-Operand plain_batch_norm(Call& c) { return native_batch_norm(c).as_list()[0]; }
+Operand plain_batch_norm(Call& c) {
+  const Value x = c.tensor("input");
+  return is_empty(x) ? x : native_batch_norm(c).as_list()[0];
+}
 
 // Returns the new running statistics, and leaves the old ones alone.
 Operand functional_batch_norm(Call& c) {

@@ -158,6 +158,8 @@ constexpr Importer kImporters[] = {
     {"_upsample_bicubic2d_aa.vec", kSmooth, antialiased<Interpolation::kCubic>},
     {"_upsample_bilinear2d_aa", "self, output_size, align_corners, scales_h, scales_w",
      antialiased<Interpolation::kLinear>},
+    {"_upsample_bicubic2d_aa", "self, output_size, align_corners, scales_h, scales_w",
+     antialiased<Interpolation::kCubic>},
     {"grid_sampler grid_sampler_2d grid_sampler_3d",
      "input, grid, interpolation_mode, padding_mode, align_corners", grid_sample},
 };

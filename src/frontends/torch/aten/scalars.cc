@@ -93,6 +93,12 @@ Operand logical_not(Call& c) {
   return Operand::computed(c.b, c.value("a", DType::kBool).apply(UnaryKind::kNot));
 }
 
+Operand choose(Call& c) {
+  const DType dtype = c["t"].is_real() ? DType::kF64 : c["t"].dtype();
+  return Operand::computed(
+      c.b, c.value("b", DType::kBool).select(c.value("t", dtype), c.value("f", dtype)));
+}
+
 Operand assert_true(Call& c) {
   const Value condition = c.value("self", DType::kBool);
   if (uniform_value(condition) != 1.0) {
@@ -119,6 +125,9 @@ constexpr Importer kImporters[] = {
     {"_operator::floordiv executorch_prim::floordiv.Scalar", "a, b", binary<kFloorDiv>},
     {"_operator::mod executorch_prim::mod.Scalar", "a, b", binary<kMod>},
     {"_operator::pow", "a, b", binary<kPow>},
+    {"_operator::lshift", "a, b", binary<kShiftLeft>},
+    {"_operator::rshift", "a, b", binary<kShiftRight>},
+    {"torch::sym_ite executorch_prim::sym_ite.Scalar", "b, t, f", choose},
     {"_operator::and_", "a, b", binary<kAnd>},
     {"_operator::or_", "a, b", binary<kOr>},
     {"_operator::eq executorch_prim::eq.Scalar", "a, b", binary<kEqual>},
@@ -135,9 +144,8 @@ constexpr Importer kImporters[] = {
     {"torch::_sym_sqrt torch::sym_sqrt", "a", square_root},
     {"torch::sym_int math::trunc executorch_prim::sym_int.Scalar executorch_prim::trunc.Scalar",
      "a", to_integer<UnaryKind::kTrunc>},
-    {"math::floor", "a", to_integer<UnaryKind::kFloor>},
-    {"math::ceil executorch_prim::ceil.Scalar", "a", to_integer<UnaryKind::kCeil>},
-    {"builtins::round executorch_prim::round.Scalar", "a", to_integer<UnaryKind::kRound>},
+    {"executorch_prim::ceil.Scalar", "a", to_integer<UnaryKind::kCeil>},
+    {"executorch_prim::round.Scalar", "a", to_integer<UnaryKind::kRound>},
     {"_assert_scalar _assert_async.msg", "self, assert_msg", assert_true},
     {"_assert_async", "self", assert_true},
     {"_assert_tensor_metadata", "a, size, stride, dtype", nothing},

@@ -319,7 +319,7 @@ constexpr Importer kImporters[] = {
     {"squeeze", "self", squeeze_axes},
     {"squeeze.dim squeeze.dims", "self, dim", squeeze_axes},
     {"unsqueeze", "self, dim", unsqueeze_axis},
-    {"transpose.int transpose_ swapdims", "self, dim0, dim1", transpose},
+    {"transpose.int transpose_ swapaxes swapdims", "self, dim0, dim1", transpose},
     {"t mT", "self", transpose_matrices},
     {"numpy_T", "self", reverse_axes},
     {"permute", "self, dims", permute},
