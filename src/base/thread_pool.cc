@@ -25,6 +25,8 @@
 #include "base/error.h"
 #include "base/ints.h"
 
+#include "base/require.h"
+
 namespace pippin {
 namespace {
 
@@ -193,8 +195,13 @@ struct ThreadPool::State {
   std::exception_ptr failure;
 };
 
-ThreadPool::ThreadPool(int threads)
-    : state_(std::make_unique<State>(threads > 0 ? threads : available_cores())) {}
+ThreadPool::ThreadPool(int threads) {
+  constexpr int kMaxThreads = 256;  // A mistyped count would otherwise stall the whole machine.
+  require(0 <= threads && threads <= kMaxThreads,
+          "cannot use {} threads\n  help: ask for 1 to {}, or 0 for every core", threads,
+          kMaxThreads);
+  state_ = std::make_unique<State>(threads > 0 ? threads : std::min(available_cores(), kMaxThreads));
+}
 
 ThreadPool::~ThreadPool() {
   if (state_->generation != process_generation()) {

@@ -167,7 +167,6 @@ void SessionFlags::declare(Options options) {
 
 Session SessionFlags::open(const LoadedModel& loaded, const ModelFlags& model,
                            const CompileFlags& compile, const Tensors& inputs) const {
-  require(threads >= 0 && threads <= 1024, "--threads {} is not from 1 to 1024", threads);
   SessionOptions options;
   options.function = model.function;
   options.threads = threads;

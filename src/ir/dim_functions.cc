@@ -32,7 +32,7 @@ bool is_static_division(const DimAtom* atom) {
 Dim division_atom(const Dim& a, const Dim& b, Interval bounds) {
   if (bounds.low == bounds.high) return bounds.low;
   const auto operand = [](const Dim& dim) {
-    const bool bare = dim.is_static() || DimAlgebra::as_atom(dim);
+    const bool bare = dim.is_static() ? dim.value() >= 0 : DimAlgebra::as_atom(dim) != nullptr;
     return bare ? to_string(dim) : fmt::format("({})", dim);
   };
   return DimAlgebra::atom(
