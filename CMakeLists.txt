@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(pippin VERSION 0.1.0 LANGUAGES C CXX)
 
 option(PIPPIN_BUILD_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
+option(PIPPIN_BUILD_PYTHON "Build the Python extension, which needs nanobind" OFF)
 option(PIPPIN_RUNTIME_ONLY "Build only what an app links" OFF)
 option(PIPPIN_WERROR "Treat warnings as errors" OFF)
 set(PIPPIN_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
@@ -31,6 +32,10 @@ if(NOT PIPPIN_RUNTIME_ONLY)
 
   add_executable(pippin src/main.cc)
   target_link_libraries(pippin PRIVATE pippin_cli)
+endif()
+
+if(PIPPIN_BUILD_PYTHON)
+  add_subdirectory(python)
 endif()
 
 if(PIPPIN_BUILD_TESTS)

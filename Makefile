@@ -30,7 +30,7 @@ lint: all venv
 	$(VENV)/python tools/check_layers.py
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
-	$(VENV)/mypy --cache-dir $(PIPPIN_CACHE)/mypy $(call sources,'*.py' ':!tests')
+	$(VENV)/mypy --cache-dir $(PIPPIN_CACHE)/mypy $(call sources,'*.py' '*.pyi' ':!tests')
 	shellcheck .ci/run $(call sources,'*.sh')
 	@echo clang-format; tools/llvm.sh clang-format --dry-run --Werror $(CXX_SOURCES)
 	$(VENV)/python tools/tidy.py
@@ -52,9 +52,10 @@ clean:
 all: configure
 	cmake --build build
 
-configure:
+configure: venv
 	@tools/install-packages.sh build test
-	cmake --preset release -DPIPPIN_BUILD_TESTS=ON $(CMAKE_FLAGS)
+	cmake --preset release -DPIPPIN_BUILD_TESTS=ON -DPIPPIN_BUILD_PYTHON=ON \
+	  -DPython_EXECUTABLE=$(VENV)/python $(CMAKE_FLAGS)
 
 venv:
 	@tools/install-packages.sh python

@@ -1,0 +1,18 @@
+# The extension module. In a checkout, build/python is then an importable copy of the package.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS
+                    binding/arrays.cc binding/module.cc binding/session.cc binding/tools.cc)
+target_link_libraries(_core PRIVATE pippin_cli)
+install(TARGETS _core LIBRARY DESTINATION pippin COMPONENT python EXCLUDE_FROM_ALL)
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/pippin)
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package})
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/pippin pippin/*.py)
+foreach(module IN LISTS modules)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/pippin/${module} ${package}/${module} SYMBOLIC)
+endforeach()

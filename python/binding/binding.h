@@ -1,0 +1,33 @@
+// pippin._core: the few calls that the Python package is written on. pippin/_core.pyi types them.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "base/tensor.h"
+
+namespace pippin::python {
+
+namespace nb = nanobind;
+
+using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using NamedArrays = std::vector<std::pair<std::string, Array>>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+// Views of the arrays, which must outlive them.
+NamedTensors borrow(const NamedArrays& arrays);
+
+// A NumPy array that shares the elements. NumPy has no bf16, so that becomes f32.
+nb::object to_numpy(const Tensor& tensor);
+
+// Text from a user's file need not be UTF-8.
+nb::str to_python(std::string_view text);
+
+void bind_session(nb::module_& module);
+void bind_tools(nb::module_& module);
+
+}  // namespace pippin::python

@@ -1,0 +1,22 @@
+"""Takes ONNX and PyTorch models to Apple devices, and finds beforehand what would fail there."""
+
+from pippin._arrays import TensorInfo
+from pippin._compile import compile, load
+from pippin._core import Error
+from pippin._core import version as __version__
+
+from pippin._model import Model, Placement
+from pippin._reports import Report, check, explain
+
+__all__ = [
+    "Error",
+    "Model",
+    "Placement",
+    "Report",
+    "TensorInfo",
+    "__version__",
+    "check",
+    "compile",
+    "explain",
+    "load",
+]

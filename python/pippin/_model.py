@@ -1,0 +1,136 @@
+import functools
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from pippin import _core
+from pippin._arrays import TensorInfo, as_torch, is_torch_tensor, picture_pixels
+from pippin._interface import Interface, NamedArrays
+from pippin._reports import Path, Report
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where one partition last ran. `reason` says why, if that is not where it was meant to."""
+
+    compiled_for: str
+    ran_on: str
+    delegate: str
+    reason: str
+
+
+def split_inputs(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A tuple or list holds arguments, a dict holds keywords, and anything else is one argument."""
+    if isinstance(inputs, Mapping):
+        return (), dict(inputs)
+    return (tuple(inputs) if type(inputs) in (tuple, list) else (inputs,)), {}
+
+
+class Model:
+    """What `compile` and `load` return. Threads may share one; their calls take turns."""
+
+    def __init__(
+        self, file: _core.File, function: str = "", threads: int = 0, simulate: bool = False
+    ) -> None:
+        if threads < 0:
+            raise _core.Error(f"threads must not be negative, but is {threads}")
+        self._file = file  # What runs.
+        self._source = file  # What that was compiled from, with these options.
+        self._options = _core.Options()
+        self._example: NamedArrays | None = None
+        self._session_options = (function, threads, simulate)
+        self._function = function
+        self._interface = Interface(file, function)
+        self.notes: list[str] = file.notes
+
+    @functools.cached_property
+    def _session(self) -> _core.Session:
+        return _core.Session(self._file, *self._session_options)
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        """The flat inputs, named by their key paths."""
+        return self._interface.inputs
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        return self._interface.outputs
+
+    @property
+    def functions(self) -> list[str]:
+        return self._file.functions
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self._file.metadata
+
+    @property
+    def placements(self) -> list[Placement]:
+        return [Placement(*fields) for fields in self._session.placements()]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Takes and gives what the source model does. Torch tensors in give torch tensors out."""
+        flat = self._interface.flatten(args, kwargs)
+        outputs: list[Any] = self._session.run(self._interface.arrays(flat))
+        if any(map(is_torch_tensor, flat.values())):
+            outputs = list(map(as_torch, outputs, self.outputs))
+        return self._interface.nest(outputs)
+
+    def predict(self, data: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+        """Flat names to arrays, both ways, as in coremltools. An image input takes a PIL image."""
+        flat = dict(data)
+        for info in self.inputs:
+            if hasattr(flat.get(info.name), "getpixel"):
+                colors = self.metadata.get(f"pippin.image.{info.name}")
+                if colors is None:
+                    raise _core.Error(
+                        f"input {info.name!r} is not an image input, so the scale of its pixels "
+                        "cannot be guessed\n  help: pass an array"
+                    )
+                flat[info.name] = picture_pixels(flat[info.name], colors, info)
+        outputs = self._session.run(self._interface.arrays(flat))
+        return {info.name: array for info, array in zip(self.outputs, outputs)}
+
+    def reset_state(self) -> None:
+        """Puts the buffers that calls have changed back as they were."""
+        self._session.reset_state()
+
+    def save(self, path: Path, *, bundle: bool = False) -> None:
+        """Writes an .mlpackage or .pippin. `bundle` stores the example inputs as a test case."""
+        if bundle and self._example is None:
+            raise _core.Error("there is nothing to bundle\n  help: compile with example inputs")
+        _core.save(self._source, self._options, os.fspath(path), self._example if bundle else None)
+
+    def verify(
+        self, inputs: Any = None, *, against: Path | None = None, min_psnr: float = 35
+    ) -> Report:
+        """Compares the simulated Core ML form with the source, by default on the example inputs."""
+        reference = _core.load_path(os.fspath(against)) if against else None
+        return Report(
+            _core.verify(
+                self._source, reference, self._options, self._function, self._arrays(inputs), min_psnr
+            )
+        )
+
+    def check(self) -> Report:
+        """Lists what will fail or degrade on a device."""
+        return Report(_core.check(self._source, self._options))
+
+    def inspect(self, *, html: Path | None = None) -> Report:
+        """The interface, and what runs where and why. `html` also writes it as a page."""
+        return Report(_core.inspect(self._source, self._options, self._function, os.fspath(html or "")))
+
+    def _arrays(self, inputs: Any) -> NamedArrays | None:
+        if inputs is None:
+            return self._example
+        return self._interface.arrays(self._interface.flatten(*split_inputs(inputs)))
+
+    def __str__(self) -> str:
+        return str(Report(_core.inspect(self._file, self._options, self._function, "")))
+
+    def __repr__(self) -> str:
+        inputs, outputs = ([info.name for info in side] for side in (self.inputs, self.outputs))
+        return f"<pippin.Model {self._file.format}: {inputs} -> {outputs}>"
