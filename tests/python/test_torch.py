@@ -1,8 +1,10 @@
 import collections
 import dataclasses
+import re
 
 import pytest
 import torch
+from support.cli import ROOT
 from torch import nn
 
 import pippin
@@ -133,3 +135,11 @@ def test_state_persists_until_it_is_reset():
 def test_bf16_and_transposed_tensors_cross():
     x = torch.arange(6.0, dtype=torch.bfloat16).reshape(2, 3).T
     assert_same(pippin.compile(Calling(lambda x: x + 1), x, backends="cpu")(x), x + 1)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_documented_example_runs(tmp_path, monkeypatch, page):
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1], {})
+    (written,) = tmp_path.iterdir()
+    assert pippin.check(written)
