@@ -43,7 +43,8 @@ nb::tuple describe_function(const LoadedModel& loaded, const std::string& name) 
 
 void bind_file(nb::module_& module) {
   nb::class_<LoadedModel>(module, "File")
-      .def_prop_ro("format", [](const LoadedModel& file) { return to_python(to_string(file.format)); })
+      .def_prop_ro("format",
+                   [](const LoadedModel& file) { return to_python(to_string(file.format)); })
       .def_prop_ro("is_source", &LoadedModel::is_source)
       .def_prop_ro("notes", [](const LoadedModel& file) { return file.model().notes; })
       .def_prop_ro("functions",

@@ -44,7 +44,8 @@ class SharedSession {
  private:
   static SessionOptions options(const std::string& function, int threads, bool simulate) {
     SessionOptions options{function, threads};
-    if (simulate) options.delegates.insert(options.delegates.begin(), make_coreml_simulator(threads));
+    if (simulate)
+      options.delegates.insert(options.delegates.begin(), make_coreml_simulator(threads));
     return options;
   }
 

@@ -91,7 +91,8 @@ std::pair<LoadedModel, Notes> compile(const LoadedModel& file, Options& given,
 void save(const LoadedModel& file, const Options& options, const std::string& path,
           const std::optional<NamedArrays>& bundle) {
   const std::optional<Tensors> inputs = conform(file, "", bundle);
-  export_model(file, options.resolved, path, inputs ? std::vector<Tensors>{*inputs} : std::vector<Tensors>());
+  export_model(file, options.resolved, path,
+               inputs ? std::vector<Tensors>{*inputs} : std::vector<Tensors>());
 }
 
 TextAndJson verify(const LoadedModel& file, const LoadedModel* against, const Options& options,

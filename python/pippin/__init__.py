@@ -4,7 +4,6 @@ from pippin._arrays import TensorInfo
 from pippin._compile import compile, load
 from pippin._core import Error
 from pippin._core import version as __version__
-
 from pippin._model import Model, Placement
 from pippin._reports import Report, check, explain
 

@@ -64,10 +64,14 @@ def compile(
         result._example = result._interface.arrays(result._interface.flatten(args, kwargs))
     options = result._options
     options.shapes = [
-        f"{name}={_spell(shape)}" for name, given in (shapes or {}).items() for shape in _listed(given)
+        f"{name}={_spell(shape)}"
+        for name, given in (shapes or {}).items()
+        for shape in _listed(given)
     ]
     options.precision, options.min_psnr, options.min_os = precision, min_psnr, min_os
-    options.backends, options.cpu_ops, options.cpu_nodes = map(_names, (backends, cpu_ops, cpu_nodes))
+    options.backends, options.cpu_ops, options.cpu_nodes = map(
+        _names, (backends, cpu_ops, cpu_nodes)
+    )
     options.require_full = require_full
     result._file, notes = _core.compile(source, options, result._example)
     result.notes += notes

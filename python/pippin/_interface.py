@@ -98,12 +98,16 @@ class Interface:
         self.inputs = [TensorInfo(n, NUMPY_TYPES[t], tuple(s)) for n, t, s in inputs]
         self.outputs = [TensorInfo(n, NUMPY_TYPES[t], tuple(s)) for n, t, s in outputs]
         flat = tuple(Nesting("tensor", info.name, "", ()) for info in self.inputs)
-        self._parameters = Nesting.of(input_nesting) if input_nesting else Nesting("dict", "", "", flat)
+        self._parameters = (
+            Nesting.of(input_nesting) if input_nesting else Nesting("dict", "", "", flat)
+        )
         self._result = Nesting.of(output_nesting) if output_nesting else None
         self._by_name = {info.name: info for info in self.inputs}
         self._fixed: dict[str, Any] = {}
 
-    def _leaves(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[tuple[Nesting, str, Any]]:
+    def _leaves(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> list[tuple[Nesting, str, Any]]:
         names = [child.key for child in self._parameters.children]
         if len(args) > len(names):
             raise Error(f"there are too many inputs\n  help: the model takes {names}")

@@ -111,7 +111,12 @@ class Model:
         reference = _core.load_path(os.fspath(against)) if against else None
         return Report(
             _core.verify(
-                self._source, reference, self._options, self._function, self._arrays(inputs), min_psnr
+                self._source,
+                reference,
+                self._options,
+                self._function,
+                self._arrays(inputs),
+                min_psnr,
             )
         )
 
@@ -121,7 +126,9 @@ class Model:
 
     def inspect(self, *, html: Path | None = None) -> Report:
         """The interface, and what runs where and why. `html` also writes it as a page."""
-        return Report(_core.inspect(self._source, self._options, self._function, os.fspath(html or "")))
+        return Report(
+            _core.inspect(self._source, self._options, self._function, os.fspath(html or ""))
+        )
 
     def _arrays(self, inputs: Any) -> NamedArrays | None:
         if inputs is None:

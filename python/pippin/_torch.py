@@ -45,7 +45,9 @@ def _register_dataclasses(value: Any) -> None:
     for leaf in _pytree.tree_leaves(value):
         if dataclasses.is_dataclass(leaf) and not isinstance(leaf, type):
             if type(leaf) not in _pytree.SUPPORTED_NODES:
-                torch.export.register_dataclass(type(leaf), serialized_type_name=_type_name(type(leaf)))
+                torch.export.register_dataclass(
+                    type(leaf), serialized_type_name=_type_name(type(leaf))
+                )
             _register_dataclasses([getattr(leaf, field.name) for field in dataclasses.fields(leaf)])
 
 
@@ -64,7 +66,8 @@ def _missing_ops(program: Any) -> set[Any]:
         for module in program.graph_module.modules()
         if isinstance(module, torch.fx.GraphModule)
         for node in module.graph.nodes
-        if isinstance(node.target, torch._ops.OpOverload) and not _core.supports_op(str(node.target))
+        if isinstance(node.target, torch._ops.OpOverload)
+        and not _core.supports_op(str(node.target))
     }
 
 
@@ -72,7 +75,10 @@ def _decompose_missing_ops(program: Any) -> Any:
     """Ops that Pippin has stay whole, since back ends run them better than their parts."""
     if not _missing_ops(program):
         return program
-    known = {**torch._decomp.decomposition_table, **dict(torch.export.default_decompositions().items())}
+    known = {
+        **torch._decomp.decomposition_table,
+        **dict(torch.export.default_decompositions().items()),
+    }
     table = {op: rule for op, rule in known.items() if not _core.supports_op(str(op))}
     return program.run_decompositions(table)
 
@@ -88,8 +94,11 @@ def export(
         raise _core.Error("a module needs example inputs\n  help: pippin.compile(module, (x,))")
     else:
         _register_dataclasses((args, kwargs))
-        with _evaluating(model), model.register_forward_hook(
-            lambda _module, _inputs, result: _register_dataclasses(result)
+        with (
+            _evaluating(model),
+            model.register_forward_hook(
+                lambda _module, _inputs, result: _register_dataclasses(result)
+            ),
         ):
             program = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
     _register_named_tuples(program.call_spec.in_spec)

@@ -118,7 +118,9 @@ def install() -> None:
 
 
 def _node_arg(info: TensorInfo) -> NodeArg:
-    return NodeArg(info.name, f"tensor({_TYPE_NAMES.get(info.dtype, info.dtype)})", list(info.shape))
+    return NodeArg(
+        info.name, f"tensor({_TYPE_NAMES.get(info.dtype, info.dtype)})", list(info.shape)
+    )
 
 
 def _core_ml_options(given: Mapping[str, Any]) -> dict[str, str]:

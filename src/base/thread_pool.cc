@@ -200,7 +200,8 @@ ThreadPool::ThreadPool(int threads) {
   require(0 <= threads && threads <= kMaxThreads,
           "cannot use {} threads\n  help: ask for 1 to {}, or 0 for every core", threads,
           kMaxThreads);
-  state_ = std::make_unique<State>(threads > 0 ? threads : std::min(available_cores(), kMaxThreads));
+  state_ =
+      std::make_unique<State>(threads > 0 ? threads : std::min(available_cores(), kMaxThreads));
 }
 
 ThreadPool::~ThreadPool() {

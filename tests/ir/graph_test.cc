@@ -73,7 +73,8 @@ TEST(Infer, OnlyAProvedMismatchIsAnError) {
   EXPECT_TRUE(rejected("input a: f32[1,200] input b: f32[128] y = add(a, b)",
                        "axis 1 is 200 on the left and 128 on the right"));
   EXPECT_TRUE(rejected("input a: f32[2] input b: f16[2] y = add(a, b)", "same element type"));
-  EXPECT_TRUE(rejected("input a: f32[n] y = slice(a, starts=[n], sizes=[1], steps=[1])", "outside"));
+  EXPECT_TRUE(
+      rejected("input a: f32[n] y = slice(a, starts=[n], sizes=[1], steps=[1])", "outside"));
   EXPECT_TRUE(rejected("input a: f32[2] y = add(a)", "add takes 2 inputs, not 1"));
 }
 
@@ -99,7 +100,8 @@ TEST(Graph, InputErrorsExplainTheSymbols) {
       eval::run(graph, Tensors{Tensor::empty(DType::kF32, {a}), Tensor::empty(DType::kF32, {b})});
     };
   };
-  EXPECT_TRUE(refuses(given(2, 3), "input 'b' is f32[3], but the model takes f32[n], where n is 2"));
+  EXPECT_TRUE(
+      refuses(given(2, 3), "input 'b' is f32[3], but the model takes f32[n], where n is 2"));
   EXPECT_TRUE(refuses(given(5, 5), "where n is from 1 to 4"));
 }
 

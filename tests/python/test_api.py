@@ -5,12 +5,11 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pippin
 import pytest
 from PIL import Image
 from support.cli import ROOT
 from support.onnx_models import floats, make_model, node, onnx_runtime, save
-
-import pippin
 
 FRUIT = ROOT / "examples" / "fruit.onnx"
 
@@ -47,8 +46,10 @@ def test_a_saved_model_loads_and_predicts(tmp_path, suffix):
 
 def test_reports_print_and_write_a_page(tmp_path):
     model = pippin.compile(FRUIT)
-    assert "100%" in str(model)
-    assert [part.backend for part in model.inspect(html=tmp_path / "a.html").partitions] == ["coreml"]
+    assert "100.0% of the arithmetic" in str(model)
+    assert [part.backend for part in model.inspect(html=tmp_path / "a.html").partitions] == [
+        "coreml"
+    ]
     assert "probabilities" in (tmp_path / "a.html").read_text()
     assert pippin.check(FRUIT, min_os="ios16")
     log = "12:00:01 generic_general_slice: Invalid values in end_ids"
@@ -65,7 +66,11 @@ def test_shapes_choose_what_runs_on_core_ml():
 def test_the_example_gives_an_open_size_and_a_bundled_case(tmp_path):
     pippin.compile(scaler(), floats(7)).save(tmp_path / "a.pippin", bundle=True)
     report = pippin.load(tmp_path / "a.pippin").verify()
-    assert (report.ok, report.reference, report.outputs[0].type) == (True, "1 bundled case", "f32[7]")
+    assert (report.ok, report.reference, report.outputs[0].type) == (
+        True,
+        "1 bundled case",
+        "f32[7]",
+    )
 
 
 @pytest.mark.parametrize(
@@ -99,7 +104,10 @@ def test_threads_share_a_model():
     ("action", "message"),
     [
         (lambda: pippin.load("absent.onnx"), "absent.onnx: cannot open it"),
-        (lambda: pippin.load(scaler([2]))(floats(3)), r"has shape \[3\], but the model takes \[2\]"),
+        (
+            lambda: pippin.load(scaler([2]))(floats(3)),
+            r"has shape \[3\], but the model takes \[2\]",
+        ),
         (lambda: pippin.load(scaler())(y=floats(3)), "'x' is missing"),
         (lambda: pippin.load(scaler())(np.array(["a"])), "real numbers"),
         (lambda: pippin.compile(scaler()), "--shape"),

@@ -3,11 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import onnxruntime
-import pytest
-from support.onnx_models import floats, make_model, node
-
 import pippin.backend
 import pippin.onnxruntime as ort
+import pytest
+from support.onnx_models import floats, make_model, node
 
 CORE_ML, CPU = "CoreMLExecutionProvider", "CPUExecutionProvider"
 
@@ -29,7 +28,11 @@ def test_a_session_describes_and_runs_as_onnx_runtime_does(model):
         return (
             [(arg.name, arg.type, arg.shape) for arg in sides],
             (meta.custom_metadata_map, meta.producer_name, meta.description, meta.version),
-            [y.tolist() for names in (None, ["best"]) for y in session.run(names, {"x": floats(2, 3)})],
+            [
+                y.tolist()
+                for names in (None, ["best"])
+                for y in session.run(names, {"x": floats(2, 3)})
+            ],
             session.get_providers(),
         )
 
@@ -63,5 +66,7 @@ def test_core_ml_is_compiled_for_the_sizes_that_arrive(model, options, rounded):
 
 def test_the_backend_adapter_runs_models_and_nodes(model):
     x = floats(2, 3)
-    assert np.array_equal(pippin.backend.run_model(onnx.load_from_string(model), [x])["best"], x.argmax(1))
+    assert np.array_equal(
+        pippin.backend.run_model(onnx.load_from_string(model), [x])["best"], x.argmax(1)
+    )
     assert np.array_equal(pippin.backend.run_node(node("Neg", "x"), [x])[0], -x)

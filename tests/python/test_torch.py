@@ -2,12 +2,11 @@ import collections
 import dataclasses
 import re
 
+import pippin
 import pytest
 import torch
 from support.cli import ROOT
 from torch import nn
-
-import pippin
 
 
 class Calling(nn.Module):
@@ -82,7 +81,11 @@ def test_a_hugging_face_model_gives_its_own_output_class():
     import transformers
 
     config = transformers.BertConfig(
-        vocab_size=50, hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=8
+        vocab_size=50,
+        hidden_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=8,
     )
     bert = transformers.BertModel(config).eval()
     length = torch.export.Dim("length", max=64)

@@ -19,7 +19,9 @@ WHOLE_MODEL = 3e-4
 def pippin(*arguments, status=0, **options):
     """Runs the command and checks its exit status."""
     command = [PIPPIN, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, check=False, timeout=600, **options)
+    result = subprocess.run(
+        command, capture_output=True, text=True, check=False, timeout=600, **options
+    )
     assert result.returncode == status, f"{command}\n{result.stdout}{result.stderr}"
     return result
 
