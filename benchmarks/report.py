@@ -1,0 +1,107 @@
+"""Turns measurements into Markdown tables and a chart."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from html import escape
+from statistics import geometric_mean
+
+PIPPIN = "pippin"
+BASELINE = "onnxruntime"
+
+
+@dataclass
+class Measurement:
+    latency_ms: float
+    startup_ms: float  # Load plus first run.
+    memory_mb: float
+
+
+@dataclass
+class Row:
+    """One model at one number of threads. An engine that cannot run it is left out."""
+
+    model: str
+    gflop: float
+    engines: dict[str, Measurement] = field(default_factory=dict)
+
+    def speedup(self, engine: str, over: str) -> float:
+        return self.engines[over].latency_ms / self.engines[engine].latency_ms
+
+    def fastest_peer(self) -> str:
+        peers = [name for name in self.engines if name != PIPPIN]
+        return min(peers, key=lambda name: self.engines[name].latency_ms)
+
+
+def markdown(header: list[str], rows: list[list[str]]) -> str:
+    rule = ["---"] + ["---:"] * (len(header) - 1)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, rule, *rows])
+
+
+def latency_table(rows: list[Row], engines: list[str], peak_gflops: float | None) -> str:
+    ratios: dict[str, Callable[[Row], float]] = {
+        f"Speed vs {BASELINE}": lambda row: row.speedup(PIPPIN, BASELINE)
+    }
+    if len(engines) > 2:
+        ratios["vs fastest peer"] = lambda row: row.speedup(PIPPIN, row.fastest_peer())
+
+    def cells(row: Row) -> list[str]:
+        times = [f"{row.engines[e].latency_ms:.4g}" if e in row.engines else "–" for e in engines]
+        gflops = 1000 * row.gflop / row.engines[PIPPIN].latency_ms
+        share = f"{gflops / peak_gflops:.0%}" if peak_gflops else "–"
+        return [row.model, *times, *(f"{ratio(row):.2f}" for ratio in ratios.values()), share]
+
+    means = [f"**{geometric_mean(map(ratio, rows)):.2f}**" for ratio in ratios.values()]
+    header = ["Model", *(f"{engine} (ms)" for engine in engines), *ratios, "Of FMA peak"]
+    return markdown(
+        header, [*map(cells, rows), ["Geometric mean", *[""] * len(engines), *means, ""]]
+    )
+
+
+def startup_table(rows: list[Row]) -> str:
+    def pairs(row: Row) -> list[tuple[float, float]]:
+        ours, theirs = row.engines[PIPPIN], row.engines[BASELINE]
+        return [(ours.startup_ms, theirs.startup_ms), (ours.memory_mb, theirs.memory_mb)]
+
+    def cells(row: Row) -> list[str]:
+        texts = [(f"{a:.1f}", f"{b:.1f}", f"{a / b:.2f}") for a, b in pairs(row)]
+        return [row.model, *texts[0], *texts[1]]
+
+    time, memory = (
+        f"**{geometric_mean(a / b for a, b in column):.2f}**" for column in zip(*map(pairs, rows))
+    )
+    header = ["Model", "Load + first run (ms)", BASELINE, "Ratio", "Peak MB", BASELINE, "Ratio"]
+    return markdown(header, [*map(cells, rows), ["Geometric mean", "", "", time, "", "", memory]])
+
+
+def chart(rows: list[Row], engines: list[str], title: str) -> str:
+    """An SVG bar chart of each engine's speed relative to the baseline."""
+    colours = dict(zip(engines, ["#c8372d", "#5b6470", "#3f7fbf", "#d9a03c", "#5aa469"]))
+    bar, left, top, width = 11, 170, 56, 460
+    scale = width / max(row.speedup(engine, BASELINE) for row in rows for engine in row.engines)
+    pitch = bar * (len(engines) + 1)
+    height = top + pitch * len(rows)
+
+    parts = [f'<text x="10" y="20" font-size="14">{escape(title)}</text>']
+    for index, engine in enumerate(engines):
+        x = left + 100 * index
+        parts.append(f'<rect x="{x}" y="32" width="10" height="10" fill="{colours[engine]}"/>')
+        parts.append(f'<text x="{x + 14}" y="41">{engine}</text>')
+    for position, row in enumerate(rows):
+        y = top + pitch * position
+        parts.append(f'<text x="10" y="{y + pitch // 2}">{escape(row.model)}</text>')
+        for engine in row.engines:
+            speed, at = row.speedup(engine, BASELINE), y + bar * engines.index(engine)
+            size = f'width="{speed * scale:.0f}" height="{bar - 1}"'
+            parts.append(f'<rect x="{left}" y="{at}" {size} fill="{colours[engine]}"/>')
+            label = f'x="{left + speed * scale + 4:.0f}" y="{at + bar - 2}" font-size="9"'
+            parts.append(f"<text {label}>{speed:.2f}</text>")
+    frame = f'width="{left + width + 40}" height="{height}"'
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" {frame} font-family="sans-serif"'
+            ' font-size="12">',
+            f'<rect {frame} fill="white"/>',
+            *parts,
+            "</svg>\n",
+        ]
+    )
