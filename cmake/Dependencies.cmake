@@ -18,9 +18,9 @@ function(pippin_library target header library)
 endfunction()
 
 pippin_header_library(pippin_xxhash xxhash.h)
+pippin_header_library(pippin_highway hwy/highway.h)
 pippin_header_library(pippin_flatbuffers flatbuffers/flatbuffers.h)
 pippin_library(pippin_fmt fmt/core.h fmt)
-pippin_library(pippin_highway hwy/highway.h hwy)
 
 if(NOT PIPPIN_RUNTIME_ONLY)
   pippin_header_library(pippin_protozero protozero/pbf_reader.hpp)

@@ -27,14 +27,22 @@ Kernels make_kernels() {
 #if HWY_ONCE
 namespace pippin::cpu {
 
+// The compiler asks the processor, so libhwy is not linked: loading it calibrates a timer, which
+// takes longer than loading a small model.
 std::span<const Kernels> supported_kernels() {
   static const std::vector<Kernels> tables = [] {
     std::vector<Kernels> found;
 #if HWY_TARGETS & HWY_AVX3 & ~HWY_STATIC_TARGET
-    if (hwy::SupportedTargets() & HWY_AVX3) found.push_back(N_AVX3::make_kernels());
+    if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512bw")) {
+      found.push_back(N_AVX3::make_kernels());
+    }
 #endif
 #if HWY_TARGETS & HWY_AVX2 & ~HWY_STATIC_TARGET
-    if (hwy::SupportedTargets() & HWY_AVX2) found.push_back(N_AVX2::make_kernels());
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+        __builtin_cpu_supports("bmi2")) {
+      found.push_back(N_AVX2::make_kernels());
+    }
 #endif
     found.push_back(HWY_STATIC_DISPATCH(make_kernels)());
     return found;
