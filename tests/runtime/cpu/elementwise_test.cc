@@ -32,7 +32,7 @@ void expect_each_close(const std::string& body, const Floats& values, double rel
 }
 
 Floats wide_range() {
-  Floats values = {0, NAN, INFINITY, 88.5f, 88.8f, 3e38f, -3e38f};
+  Floats values = {0, 0.5f, 1.5f, -2.5f, NAN, INFINITY, 88.5f, 88.8f, 3e38f, -3e38f};
   for (float x = 1e-20f; x < 1e20f; x *= x > 0.01f && x < 100 ? 1.01f : 3) {
     values.insert(values.end(), {x, -x});
   }
@@ -40,11 +40,26 @@ Floats wide_range() {
 }
 
 TEST(CpuElementwise, FunctionsAreAccurateEverywhere) {
-  for (const char* call :
-       {"abs(x)", "neg(x)", "relu(x)", "floor(x)", "ceil(x)", "sqrt(x)", "rsqrt(x)",
-        "reciprocal(x)", "exp(x)", "log(x)", "erf(x)", "tanh(x)", "sigmoid(x)",
-        "leaky_relu(x, alpha=0.1)", "elu(x, alpha=2)", "clamp(x, alpha=-1, beta=6)",
-        "pow(x, f32[] {2})", "min(x, f32[] {1})", "max(f32[] {1}, x)"}) {
+  for (const char* call : {"abs(x)",
+                           "neg(x)",
+                           "relu(x)",
+                           "floor(x)",
+                           "ceil(x)",
+                           "round(x)",
+                           "sqrt(x)",
+                           "rsqrt(x)",
+                           "reciprocal(x)",
+                           "exp(x)",
+                           "log(x)",
+                           "erf(x)",
+                           "tanh(x)",
+                           "sigmoid(x)",
+                           "leaky_relu(x, alpha=0.1)",
+                           "elu(x, alpha=2)",
+                           "clamp(x, alpha=-1, beta=6)",
+                           "pow(x, f32[] {2})",
+                           "min(x, f32[] {1})",
+                           "max(f32[] {1}, x)"}) {
     expect_each_close(fmt::format("output y = {}", call), wide_range(), 3e-6, 1e-37);
   }
   for (const char* call : {"silu(x)", "gelu(x)", "gelu_tanh(x)", "hard_swish(x)",
@@ -118,6 +133,15 @@ TEST(CpuElementwise, MasksAndPositions) {
                  output y = select(e, x, f32[] {-1})
                  output z = select(c, ids, next)
                  output h = cast(ids, to=f16))");
+}
+
+TEST(CpuElementwise, Quantizes) {
+  expect_fast(R"(input x: f32[5,3,11]
+                 t = transpose(x, perm=[0,2,1])
+                 scale = f32[3] {0.5, 0.015625, 0.001953125}
+                 output q = quantize(t, scale, i8[3] {1, -7, 0})
+                 output y = dequantize(q, scale, i8[3] {1, -7, 0})
+                 output u = quantize(x, f32[] {0.25}, u8[] {2}))");
 }
 
 TEST(CpuRows, SoftmaxAndLayerNorm) {

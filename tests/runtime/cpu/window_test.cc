@@ -122,7 +122,7 @@ TEST(CpuConv, ResidualBlockStaysChannelsLast) {
 TEST(CpuConv, LargeImagesRunAsPipelines) {
   for (const int64_t stride : {1, 2}) {
     const std::string text = fmt::format(
-        R"(input x: f32[2,3,260,23]
+        R"(input x: f32[2,3,100,33]
            stem = {}
            wide = {}
            active = hard_swish(wide)

@@ -100,6 +100,7 @@ HWY_INLINE Vec apply(Vec x, [[maybe_unused]] float alpha, [[maybe_unused]] float
     case kNeg: return hn::Neg(x);
     case kFloor: return hn::Floor(x);
     case kCeil: return hn::Ceil(x);
+    case kRound: return hn::Round(x);
     case kSqrt: return hn::Sqrt(x);
     case kRsqrt: return splat(1) / hn::Sqrt(x);
     case kReciprocal: return splat(1) / x;
@@ -196,8 +197,8 @@ BinaryKernel find_binary(BinaryKind kind) {
 void add_elementwise_kernels(Kernels& kernels) {
   using enum UnaryKind;
   using enum BinaryKind;
-  kernels.unary = find_unary<kAbs, kNeg, kFloor, kCeil, kSqrt, kRsqrt, kReciprocal, kExp, kLog,
-                             kErf, kTanh, kSigmoid, kSilu, kGelu, kGeluTanh, kHardSwish,
+  kernels.unary = find_unary<kAbs, kNeg, kFloor, kCeil, kRound, kSqrt, kRsqrt, kReciprocal, kExp,
+                             kLog, kErf, kTanh, kSigmoid, kSilu, kGelu, kGeluTanh, kHardSwish,
                              kHardSigmoid, kLeakyRelu, kElu, kClamp>;
   kernels.binary = find_binary<kAdd, kSub, kMul, kDiv, kMin, kMax, kPRelu>;
   kernels.square = unary_rows<without_parameters<square>>;

@@ -24,9 +24,6 @@ constexpr int kPanelVectors = 2;
 constexpr std::array kTileRows = {8, 6, 4};
 #endif
 
-// The inner loop takes this many steps at a time, and prefetches once.
-constexpr int kUnroll = 4;
-
 // Walks through the next panel at a pace that spreads the memory traffic over this one's tiles.
 struct Prefetch {
   uintptr_t address;
@@ -99,7 +96,7 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, const float* bias, int64
   constexpr int kWidth = kVectors * kLanes;
   // A small tile has too few sums to hide the latency of a multiply-add, so it keeps several sets.
   constexpr int kSets = kRows * kVectors <= 2 ? 4 : kRows * kVectors <= 4 ? 2 : 1;
-  auto [ahead, step] = prefetch;
+  Prefetch ahead = prefetch;
   for (; row < end; row += kRows) {
     const float* rows[kRows];
     PIPPIN_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = p.rows[row + r];
@@ -113,13 +110,18 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, const float* bias, int64
     for (const Segment& segment : p.segments) {
       int64_t k = segment.offset;
       const int64_t last = k + segment.length;
-      for (; k + kUnroll <= last; k += kUnroll, panel += kUnroll * kWidth, ahead += step) {
-        __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
-        PIPPIN_UNROLL for (int u = 0; u < kUnroll; ++u) {
-          tiles[u % kSets].accumulate(rows, k + u, panel + u * kWidth);
-        }
+      const auto advance = [&](Tile<kRows, kVectors>& tile) PIPPIN_LAMBDA {
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), 0, 2);
+        tile.accumulate(rows, k++, panel);
+        panel += kWidth;
+        ahead.address += ahead.step;
+      };
+      while (kSets > 1 && k + kSets <= last) {
+        PIPPIN_UNROLL for (auto& tile : tiles) advance(tile);
       }
-      for (; k < last; ++k, panel += kWidth) tiles[0].accumulate(rows, k, panel);
+      // If this is unrolled in the source, GCC shuffles the sums about and spills some.
+#pragma GCC unroll 2
+      while (k < last) advance(tiles[0]);
     }
 
     PIPPIN_UNROLL for (int set = 1; set < kSets; ++set) {
@@ -128,7 +130,7 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, const float* bias, int64
     }
     tiles[0].finish(p, row);
   }
-  prefetch.address = ahead;
+  prefetch = ahead;
 }
 
 template <int kVectors, int kRows = kTileRows[kVectors - 1]>
@@ -156,7 +158,7 @@ void multiply_panel(const PanelProduct& p) {
   const int tiles = (rows + kMaxRows - 1) / kMaxRows;
   const int height = rows / tiles;
   const int split = rows % tiles * (height + 1);
-  constexpr int kBytesPerStep = kUnroll * sizeof bias;
+  constexpr int kBytesPerStep = sizeof bias;
   Prefetch prefetch{reinterpret_cast<uintptr_t>(p.next),
                     static_cast<uintptr_t>((kBytesPerStep + tiles - 1) / tiles)};
   if (split > 0) multiply_rows<kVectors>(height + 1, p, bias, 0, split, prefetch);

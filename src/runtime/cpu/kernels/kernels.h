@@ -134,10 +134,9 @@ struct Kernels {
   void (*log_softmax)(Rows x, Block out) = nullptr;
   void (*layer_norm)(Rows x, Rows scale, Rows bias, float epsilon, Block out) = nullptr;
 
-  // Replaces each score with exp(scale * score + mask - the new running maximum). `decays` gets,
-  // for each row, the factor by which everything summed so far must shrink.
-  void (*softmax_step)(Block scores, float scale, Rows mask, SoftmaxState* states,
-                       float* decays) = nullptr;
+  // Replaces each score with exp(score + mask - the new running maximum). The mask may be null.
+  // `decays` gets, for each row, the factor by which everything summed so far must shrink.
+  void (*softmax_step)(Block scores, Rows mask, SoftmaxState* states, float* decays) = nullptr;
 
   // out[row] = the sum of weights[i] * x[indices[i]], over `taps` consecutive i for each row.
   void (*blend_rows)(Rows x, const int64_t* indices, const float* weights, int64_t taps,

@@ -1,6 +1,7 @@
 // Kernels that look at a whole row or column: reductions, softmax, layer norm and transposition.
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "runtime/cpu/kernels/targets.h"
 
@@ -105,25 +106,29 @@ void softmax(Rows rows, Block out) {
   }
 }
 
-void softmax_step(Block scores, float scale, Rows mask, SoftmaxState* states, float* decays) {
+// Returns the maximum.
+HWY_INLINE float add_mask(float* x, const RowReader& mask, int64_t count) {
+  return reduce_terms<LooseMaximum>(count, [&](int64_t i, auto lanes) PIPPIN_LAMBDA {
+    const Vec score = load(x + i, lanes) + mask(i, lanes);
+    store(score, x + i, lanes);
+    return score;
+  });
+}
+
+void softmax_step(Block scores, Rows mask, SoftmaxState* states, float* decays) {
   // The maxima come first, for all rows, so that no row waits for its own.
   for (int64_t row = 0; row < scores.rows; ++row) {
     float* x = scores.data + row * scores.stride;
-    const RowReader read_mask(mask, row);
-    decays[row] =
-        reduce_terms<LooseMaximum>(scores.columns, [&](int64_t i, auto lanes) PIPPIN_LAMBDA {
-          const Vec score = hn::MulAdd(load(x + i, lanes), splat(scale), read_mask(i, lanes));
-          store(score, x + i, lanes);
-          return score;
-        });
+    const float max = mask.data ? add_mask(x, RowReader(mask, row), scores.columns)
+                                : reduce_row<LooseMaximum>(x, scores.columns);
+    decays[row] = std::exchange(states[row].max, std::max(states[row].max, max));
   }
   for (int64_t row = 0; row < scores.rows; ++row) {
     float* x = scores.data + row * scores.stride;
     SoftmaxState& state = states[row];
-    const float max = std::max(state.max, decays[row]);
-    const float shift = max == -kInfinity ? 0 : max;  // A masked row must give zeros, not NaN.
-    decays[row] = first_lane(bounded_exp(splat(state.max - shift)));
-    state = {max, state.sum * decays[row] + exponentiate(x, shift, scores.columns, x)};
+    const float shift = state.max == -kInfinity ? 0 : state.max;  // A masked row gives zeros.
+    decays[row] = first_lane(bounded_exp(splat(decays[row] - shift)));
+    state.sum = state.sum * decays[row] + exponentiate(x, shift, scores.columns, x);
   }
 }
 

@@ -4,7 +4,7 @@
 
 #include "ir/ops/matmul.h"
 #include "runtime/cpu/steps/elementwise.h"
-#include "runtime/cpu/steps/panels.h"
+#include "runtime/cpu/steps/gemm.h"
 #include "runtime/cpu/steps/rules.h"
 
 namespace pippin::cpu {
@@ -34,7 +34,7 @@ struct Heads {
 
 View with_adjacent_columns(Planner& planner, Value value) {
   const View view = planner.view(value);
-  return view.is_contiguous(view.rank() - 1) ? view : planner.dense(value);
+  return view.rank() == 0 || view.is_contiguous(view.rank() - 1) ? view : planner.dense(value);
 }
 
 class TiledAttention {
@@ -54,11 +54,9 @@ class TiledAttention {
 
     Ints scores = q.shape;
     scores[last] = key_panels_.columns;
-    View mask = node.inputs().size() > 3 ? planner.view(node.input(3))
-                                         : planner.constant(Tensor::full(DType::kF32, {}, 0));
-    if (mask.rank() > 0 && !mask.is_contiguous(mask.rank() - 1))
-      mask = planner.dense(node.input(3));
-    mask_ = Heads(mask.broadcast(scores), step);
+    if (node.inputs().size() > 3) {
+      mask_ = Heads(with_adjacent_columns(planner, node.input(3)).broadcast(scores), step);
+    }
 
     // In the queries' order, the heads are usually side by side again without a copy.
     Ints order = q.order();
@@ -73,8 +71,8 @@ class TiledAttention {
     }
     units_ = heads * blocks_;
     tasks_ = planner.tasks(units_, step.flops / (4 * kernels_.lanes)) > 1 ? units_ : 1;
-    score_stride_ = kKeyBlock + key_panels_.width + 16;
-    step.scratch_floats = kQueryBlock * score_stride_;
+    score_stride_ = conflict_free_pitch(kKeyBlock + key_panels_.width);
+    step.scratch_floats = kQueryBlock * (score_stride_ + key_panels_.depth + value_panels_.columns);
   }
 
   void operator()(const Frame& frame) const {
@@ -90,16 +88,19 @@ class TiledAttention {
  private:
   void attend(const Frame& frame, int64_t head, int64_t first, int64_t count,
               float* scratch) const {
+    // The scratch holds the scores, the scaled queries and the sums of values.
+    const int64_t size = key_panels_.depth, value_size = value_panels_.columns;
+    const Block queries{scratch + count * score_stride_, size, count, size};
+    const Block out{queries.data + count * size, value_size, count, value_size};
+    const BinaryKernel multiply = kernels_.binary(BinaryKind::kMul);
+    multiply({queries_.row(frame, head, first), queries_.stride}, {&op_.scale, 0, true}, queries);
     const float *query_rows[kQueryBlock], *score_rows[kQueryBlock];
-    const float* queries = queries_.row(frame, head, first);
     for (int64_t i = 0; i < count; ++i) {
-      query_rows[i] = queries + i * queries_.stride;
+      query_rows[i] = queries.data + i * size;
       score_rows[i] = scratch + i * score_stride_;
     }
-    const Block out{result_.row(frame, head, first), result_.stride, count, value_panels_.columns};
     const float* keys = frame.at(keys_) + head * key_panels_.size();
     const float* values = frame.at(values_) + head * value_panels_.size();
-    const BinaryKernel multiply = kernels_.binary(BinaryKind::kMul);
     SoftmaxState states[kQueryBlock];
     float factors[kQueryBlock];
 
@@ -111,14 +112,18 @@ class TiledAttention {
       const Block scores{scratch, score_stride_, count, key_panels_.first_column(end) - key};
       compute_scores(query_rows, keys, panel, end, scores);
       if (op_.causal) hide_later_keys(scores, first - key);
-      const Rows mask{mask_.row(frame, head, first) + (mask_.repeats ? 0 : key), mask_.stride,
-                      mask_.repeats};
-      kernels_.softmax_step(scores, op_.scale, mask, states, factors);
+      Rows mask;
+      if (mask_) {
+        mask = {mask_->row(frame, head, first) + (mask_->repeats ? 0 : key), mask_->stride,
+                mask_->repeats};
+      }
+      kernels_.softmax_step(scores, mask, states, factors);
       if (key > 0) multiply(out.as_rows(), {factors, 1, true}, out);
       add_values(score_rows, values, key, scores.columns, out);
     }
     for (int64_t i = 0; i < count; ++i) factors[i] = states[i].sum == 0 ? 0 : 1 / states[i].sum;
-    multiply(out.as_rows(), {factors, 1, true}, out);
+    multiply(out.as_rows(), {factors, 1, true},
+             {result_.row(frame, head, first), result_.stride, count, value_size});
   }
 
   void compute_scores(const float* const* queries, const float* keys, int64_t first, int64_t end,
@@ -135,12 +140,11 @@ class TiledAttention {
   }
 
   // Row i sees the columns up to `diagonal` + i.
-  void hide_later_keys(const Block& scores, int64_t diagonal) const {
-    const float hidden = op_.scale > 0 ? -kInfinity : kInfinity;
+  static void hide_later_keys(const Block& scores, int64_t diagonal) {
     for (int64_t i = 0; i < scores.rows; ++i) {
       float* row = scores.data + i * scores.stride;
       std::fill(row + std::clamp<int64_t>(diagonal + i + 1, 0, scores.columns),
-                row + scores.columns, hidden);
+                row + scores.columns, -kInfinity);
     }
   }
 
@@ -166,15 +170,15 @@ class TiledAttention {
   int64_t query_count_;
   Panels key_panels_, value_panels_;
   Ref keys_, values_;
-  Heads queries_, mask_, result_;
+  Heads queries_, result_;
+  std::optional<Heads> mask_;
   int64_t blocks_ = 1;  // Of the queries of one head.
   int64_t units_ = 1, tasks_ = 1;
   int64_t score_stride_ = 0;
 };
 
 bool plan_attention(Planner& planner, const Attention& op, Node node) {
-  // Keys are hidden by making their scores infinite, which a scale of zero would turn into NaN.
-  if (!is_held_as_f32(node.result()) || (op.causal && op.scale == 0)) return false;
+  if (!is_held_as_f32(node.result())) return false;
   if (node.inputs().size() > 3 && !is_held_as_f32(node.input(3))) return false;
   Step step{.kernel = "attention"};
   step.run = TiledAttention(planner, op, node, step);

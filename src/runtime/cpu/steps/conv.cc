@@ -61,7 +61,7 @@ LineStage as_line_stage(const Product& product, const Epilogue& epilogue, bool i
       const Block out{line.out.data + first * line.out.stride, line.out.stride, count,
                       line.out.columns};
       product.gemm.multiply(rows, frame.at(product.packed.ref()), 0, product.gemm.panels().count,
-                            out, epilogue.finish(frame).at(pixel, 0));
+                            out, epilogue.finish(frame).at(pixel, 0), nullptr);
       epilogue.apply(frame, out, pixel, 0);
     }
   };
@@ -83,6 +83,7 @@ bool plan_conv(Planner& planner, const Conv& op, Node node) {
   const int64_t taps = element_count(kernel), channels = weight.dim(1).value();
   const View input = padded_input(planner, op.window, x, taps == 1);
   const Gemm gemm(planner.kernels(), window_segments(input, op.window, kernel, channels),
+                  input.strides[x.rank() - 2] * op.window.strides.back(),
                   weight.dim(0).value() / op.groups);
   const View packed = pack_weight(planner, weight, gemm.panels(), {op.groups, false, taps});
 
@@ -157,7 +158,7 @@ bool plan_conv_transpose(Planner& planner, const ConvTranspose& op, Node node) {
                         weight.dim(1).value(), planner.kernels().binary(BinaryKind::kAdd)};
   const int64_t taps = element_count(kernel_shape(weight)), depth = x.dim(1).value() / op.groups;
   const View image = image_view(planner, x);
-  const Gemm gemm(planner.kernels(), {{0, depth}}, taps * overlap.channels);
+  const Gemm gemm(planner.kernels(), {{0, depth}}, image.strides[2], taps * overlap.channels);
   const View packed = pack_weight(planner, weight, gemm.panels(), {op.groups, true, taps});
   const Walk pixels = Walk::over(image, 0, 3);
   const View products =

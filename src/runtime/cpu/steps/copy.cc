@@ -117,12 +117,14 @@ View padded(Planner& planner, const View& from, const Ints& order, const Ints& b
   Ints shape = from.shape;
   for (int axis = 0; axis < from.rank(); ++axis) shape[axis] += before[axis] + after[axis];
   const View whole = planner.allocate(from.dtype, shape, order);
+  const bool is_small = whole.size() <= 4096;  // Filling all of it saves more steps than it costs.
+  if (is_small) add_copy(planner, value.broadcast(shape), whole);
   View inside = whole;
   for (const int axis : order) {
     const int64_t end = before[axis] + from.shape[axis];
     for (const View& border :
          {inside.sliced(axis, 0, before[axis]), inside.sliced(axis, end, after[axis])}) {
-      add_copy(planner, value.broadcast(border.shape), border);
+      if (!is_small) add_copy(planner, value.broadcast(border.shape), border);
     }
     inside = inside.sliced(axis, before[axis], from.shape[axis]);
   }

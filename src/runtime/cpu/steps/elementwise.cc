@@ -12,18 +12,20 @@
 namespace pippin::cpu {
 namespace {
 
-// `value` broadcast to `result`, and either adjacent or repeated along the innermost loop.
+// `value` as f32, broadcast to `result`, and either adjacent or repeated along the innermost loop.
 View operand_view(Planner& planner, Value value, const View& result) {
   const Ints order = result.order();
-  const View view = planner.view(value).broadcast(result.shape);
-  const int64_t stride = Loops({result, view}, order, 1).strides[1].back();
-  if (stride == 0 || stride == 1) return view;
-  Ints own_order;
-  for (const int64_t axis : order) {
-    const int64_t own_axis = axis - (result.rank() - value.rank());
-    if (own_axis >= 0) own_order.push_back(own_axis);
+  View view = planner.view(value);
+  const int64_t stride = Loops({result, view.broadcast(result.shape)}, order, 1).strides[1].back();
+  if ((stride != 0 && stride != 1) || (view.dtype != DType::kF32 && view.repeats())) {
+    Ints own_order;
+    for (const int64_t axis : order) {
+      const int64_t own_axis = axis - (result.rank() - value.rank());
+      if (own_axis >= 0) own_order.push_back(own_axis);
+    }
+    view = planner.dense(value, own_order);
   }
-  return planner.dense(value, own_order).broadcast(result.shape);
+  return converted(planner, view, DType::kF32).broadcast(result.shape);
 }
 
 Rows rows_of(const BlockOperand& operand, const Frame& frame, const BlockPlace& at) {
@@ -97,6 +99,36 @@ bool plan_cast(Planner& planner, const Cast& op, Node node) {
   return true;
 }
 
+Link arithmetic(Planner& planner, BinaryKind kind, Value operand) {
+  return {.name = to_string(kind), .binary = planner.kernels().binary(kind), .operand = operand};
+}
+
+// Both go through f32, which holds every integer of up to 16 bits.
+bool plan_quantize(Planner& planner, const Quantize&, Node node) {
+  const auto [x, scale, zero] = node.inputs<3>();
+  if (x.dtype() != DType::kF32 || size_of(zero.dtype()) > 2) return false;
+  const Kernels& kernels = planner.kernels();
+  const View steps = planner.allocate(DType::kF32, sizes_of(x), elementwise_order(planner, node));
+  add_chain(planner, operand_view(planner, x, steps),
+            {arithmetic(planner, BinaryKind::kDiv, scale),
+             {"round", kernels.unary(UnaryKind::kRound)},
+             arithmetic(planner, BinaryKind::kAdd, zero)},
+            steps);
+  planner.bind(node.result(), converted(planner, steps, zero.dtype()));
+  return true;
+}
+
+bool plan_dequantize(Planner& planner, const Dequantize&, Node node) {
+  const auto [x, scale, zero] = node.inputs<3>();
+  if (!is_held_as_f32(scale) || size_of(x.dtype()) > 2) return false;
+  std::vector<Link> links = {arithmetic(planner, BinaryKind::kSub, zero),
+                             arithmetic(planner, BinaryKind::kMul, scale)};
+  append_rounding(planner.kernels(), scale.dtype(), links);
+  const View result = planner.dense_result(node.result(), elementwise_order(planner, node));
+  add_chain(planner, operand_view(planner, x, result), links, result);
+  return true;
+}
+
 }  // namespace
 
 void round_result(Planner& planner, Value value) {
@@ -122,6 +154,8 @@ void add_elementwise_rules(RuleTable& rules) {
   rules.add(plan_chain<Binary>);
   rules.add(plan_chain<Cast>);
   rules.add(plan_cast);
+  rules.add(plan_quantize);
+  rules.add(plan_dequantize);
 }
 
 }  // namespace pippin::cpu

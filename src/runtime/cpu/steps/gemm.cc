@@ -7,8 +7,17 @@ namespace {
 
 constexpr int64_t kPanelBlockFloats = 6144;  // 24 kB of a panel at a time.
 constexpr int64_t kMinDepthBlock = 128;
-constexpr int64_t kBlockRows = 144;
-constexpr int64_t kBlockFloats = 32768;  // Of the result, which each depth block visits again.
+constexpr int64_t kBlockRows = 96;
+constexpr int64_t kBlockFloats = 49152;  // Of the result, which each depth block visits again.
+
+// Each task reads all of one operand, so it needs a fair part of the other to make that pay.
+constexpr int64_t kMinTaskRows = 48;
+constexpr int64_t kMinTaskColumns = 128;
+
+// Rows this far apart evict one another, which can halve the speed. They are copied first, if
+// there are enough columns to pay for it.
+constexpr int64_t kConflictStride = 512;
+constexpr int64_t kMinColumnsToCopy = 64;
 
 // How one product is cut into tasks.
 struct Grid {
@@ -24,8 +33,7 @@ Grid choose_grid(const Planner& planner, int64_t batches, int64_t rows, const Pa
 
   // Each thread reads all of one operand, so that had better be the smaller.
   grid.rows_first = rows >= panels.columns || panels.count < planner.threads();
-  const int64_t limit =
-      grid.rows_first ? ceil_div(rows, 4 * planner.kernels().tile_rows) : panels.count;
+  const int64_t limit = grid.rows_first ? rows / kMinTaskRows : panels.columns / kMinTaskColumns;
   // Reading a weight takes about as long as using it for four rows.
   const int64_t cycles = batches * (rows + 4) * panels.size() / (2 * planner.kernels().lanes);
   const int64_t wanted =
@@ -41,7 +49,8 @@ Grid choose_grid(const Planner& planner, int64_t batches, int64_t rows, const Pa
 
 }  // namespace
 
-Gemm::Gemm(const Kernels& kernels, const std::vector<Segment>& segments, int64_t columns) {
+Gemm::Gemm(const Kernels& kernels, const std::vector<Segment>& segments, int64_t row_stride,
+           int64_t columns) {
   int64_t depth = 0;
   for (const Segment& segment : segments) depth += segment.length;
   const bool is_narrow = columns * 4 <= kernels.lanes && depth >= kernels.lanes * segments.size();
@@ -51,6 +60,9 @@ Gemm::Gemm(const Kernels& kernels, const std::vector<Segment>& segments, int64_t
 
   const int64_t limit = std::max(kMinDepthBlock, kPanelBlockFloats / panels_.padded_width(0));
   const int64_t block_depth = round_up(ceil_div(depth, ceil_div(depth, limit)), 8);
+  if (row_stride % kConflictStride == 0 && row_stride != 0 && columns >= kMinColumnsToCopy) {
+    copy_pitch_ = conflict_free_pitch(block_depth);
+  }
   int64_t done = 0;
   for (Segment rest : segments) {
     while (rest.length > 0) {
@@ -65,9 +77,26 @@ Gemm::Gemm(const Kernels& kernels, const std::vector<Segment>& segments, int64_t
   }
 }
 
+void Gemm::copy_rows(const DepthBlock& block, const float* const* rows, int64_t count,
+                     float* to) const {
+  for (int64_t row = 0; row < count; ++row) {
+    float* next = to + row * copy_pitch_;
+    for (const Segment& segment : block.segments) {
+      next = std::copy_n(rows[row] + segment.offset, segment.length, next);
+    }
+  }
+}
+
 void Gemm::multiply(const float* const* rows, const float* packed, int64_t first, int64_t end,
-                    const Block& out, const Finish& finish) const {
+                    const Block& out, const Finish& finish, float* scratch) const {
+  const bool copies = copy_pitch_ > 0 && scratch && out.rows > 1;
+  const float* copied_rows[kMaxRows];
+  for (int64_t row = 0; copies && row < out.rows; ++row) {
+    copied_rows[row] = scratch + row * copy_pitch_;
+  }
   for (const DepthBlock& block : blocks_) {
+    const Segment copied{0, block.depth};
+    if (copies) copy_rows(block, rows, out.rows, scratch);
     const bool is_last = &block == &blocks_.back();
     for (int64_t panel = first; panel < end; ++panel) {
       const int64_t column = panels_.first_column(panel);
@@ -75,8 +104,8 @@ void Gemm::multiply(const float* const* rows, const float* packed, int64_t first
                            : !is_last            ? panels_.offset(first, block.first + block.depth)
                            : end < panels_.count ? panels_.offset(end)
                                                  : 0;
-      PanelProduct product{rows,
-                           block.segments,
+      PanelProduct product{copies ? copied_rows : rows,
+                           copies ? std::span(&copied, 1) : block.segments,
                            packed + panels_.offset(panel, block.first),
                            packed + next,
                            {out.data + column, out.stride, out.rows, panels_.columns_in(panel)},
@@ -95,13 +124,14 @@ void run_product(Planner& planner, const Product& product, const Epilogue& epilo
   const int64_t units = batches * grid.down * grid.across;
   step.flops = 2 * batches * rows * product.gemm.panels().depth * product.gemm.panels().columns;
   const int64_t tasks = step.flops < 100'000 && grid.down * grid.across == 1 ? 1 : units;
+  step.scratch_floats = product.gemm.scratch_floats(ceil_div(rows, grid.down));
   step.use(product.left);
   step.use(product.packed);
 
   step.run = [=](const Frame& frame) {
     const Panels& panels = product.gemm.panels();
     const Finish finish = epilogue.finish(frame);
-    frame.split(units, tasks, [&](int64_t begin, int64_t end, int) {
+    frame.split(units, tasks, [&](int64_t begin, int64_t end, int thread) {
       for (int64_t unit = begin; unit < end; ++unit) {
         const int64_t batch = unit / (grid.down * grid.across);
         const int64_t down = (grid.rows_first ? unit / grid.across : unit) % grid.down;
@@ -119,9 +149,9 @@ void run_product(Planner& planner, const Product& product, const Epilogue& epilo
         const int64_t column = product.side_by_side ? batch * panels.columns : 0;
         Block out = epilogue.output(frame, row, count);
         out.data += column;
-        product.gemm.multiply(left,
-                              frame.at(product.packed.ref()) + product.packed_batches.offset(batch),
-                              first_panel, end_panel, out, finish.at(row, column));
+        product.gemm.multiply(
+            left, frame.at(product.packed.ref()) + product.packed_batches.offset(batch),
+            first_panel, end_panel, out, finish.at(row, column), frame.scratch(thread));
 
         const int64_t skipped = panels.first_column(first_panel);
         epilogue.apply(

@@ -8,20 +8,26 @@
 
 namespace pippin::cpu {
 
+// A distance between rows that keeps them out of each other's cache sets: an odd number of lines.
+constexpr int64_t conflict_free_pitch(int64_t floats) { return round_up(floats, 16) | 16; }
+
 // Multiplies a few rows by packed panels. The depth is taken in blocks, so that a panel's block
 // stays in the first-level cache while the rows pass over it, and the rows' in the second.
 class Gemm {
  public:
   static constexpr int64_t kMaxRows = 192;
 
-  // Each row is made of `segments`.
-  Gemm(const Kernels& kernels, const std::vector<Segment>& segments, int64_t columns);
+  // Each row is made of `segments`, and is usually `row_stride` from the one before.
+  Gemm(const Kernels& kernels, const std::vector<Segment>& segments, int64_t row_stride,
+       int64_t columns);
 
   const Panels& panels() const { return panels_; }
+  int64_t scratch_floats(int64_t rows) const { return rows * copy_pitch_; }
 
   // Fills the columns of `out` that panels [first, end) give. `out` and `finish` begin at column 0.
+  // `scratch` may be null.
   void multiply(const float* const* rows, const float* packed, int64_t first, int64_t end,
-                const Block& out, const Finish& finish) const;
+                const Block& out, const Finish& finish, float* scratch) const;
 
  private:
   struct DepthBlock {
@@ -30,9 +36,12 @@ class Gemm {
     int64_t depth = 0;
   };
 
+  void copy_rows(const DepthBlock& block, const float* const* rows, int64_t count, float* to) const;
+
   Panels panels_;
   void (*kernel_)(const PanelProduct&);
   std::vector<DepthBlock> blocks_;
+  int64_t copy_pitch_ = 0;  // If not 0, each block of the rows is first copied to the scratch.
 };
 
 // A batch of products whose results make one matrix.

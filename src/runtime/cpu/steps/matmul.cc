@@ -18,7 +18,8 @@ bool plan_product(Planner& planner, Node node, bool depth_first, Value bias) {
   left_shape.back() = depth;
   left = left.broadcast(left_shape);
 
-  const Gemm gemm(planner.kernels(), {{0, depth}}, shape.back());
+  const Gemm gemm(planner.kernels(), {{0, depth}}, Walk::over(left, 0, rank - 1).strides.back(),
+                  shape.back());
   Ints packed_shape = b.shape().before(b.rank() - 2).to_ints();
   const int64_t matrices = element_count(packed_shape);
   packed_shape.push_back(gemm.panels().size());

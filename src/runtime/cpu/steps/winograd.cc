@@ -14,15 +14,12 @@ namespace {
 
 constexpr int64_t kMaxTiles = 64;
 constexpr int64_t kMinTiles = 24;  // Enough to hide the time it takes to fetch the weights.
-constexpr int64_t kBatchBytes = 224 << 10;
+constexpr int64_t kBatchBytes = 320 << 10;
 constexpr int64_t kGroupColumns = 32;
 
 int64_t plane_count(const WinogradKernels& variant) {
   return (variant.tile + 2) * (variant.tile + 2);
 }
-
-// Planes an odd number of cache lines apart do not compete for the same sets.
-int64_t plane_stride(int64_t floats) { return round_up(floats, 32) + 16; }
 
 // The variant that should be fastest, or null if that is the direct method.
 const WinogradKernels* choose_variant(const Kernels& kernels, const Ints& result, int64_t in) {
@@ -93,10 +90,10 @@ class Winograd {
 
     const int64_t batch_tiles = ceil_div(tiles_, batches_);
     group_panels_ = ceil_div(kGroupColumns, panels_.width);
-    input_pitch_ = channels_ % 256 == 0 ? channels_ + 16 : channels_;
+    input_pitch_ = channels_ % 128 == 0 ? conflict_free_pitch(channels_) : channels_;
     sum_pitch_ = (group_panels_ + 1) * panels_.width;
-    input_stride_ = plane_stride(batch_tiles * input_pitch_);
-    sum_stride_ = plane_stride(batch_tiles * sum_pitch_);
+    input_stride_ = conflict_free_pitch(batch_tiles * input_pitch_);
+    sum_stride_ = conflict_free_pitch(batch_tiles * sum_pitch_);
     step.scratch_floats = planes_ * (input_stride_ + sum_stride_);
   }
 
@@ -217,7 +214,7 @@ bool plan_winograd(Planner& planner, const Conv& op, Node node) {
   const Value weight = node.input(1);
   if (!is_held_as_f32(weight) || !planner.constants().contains(weight) || op.groups != 1 ||
       kernel_shape(weight) != Ints{3, 3} || op.window.strides != Ints{1, 1} ||
-      op.window.dilations != Ints{1, 1}) {
+      op.window.dilations != Ints{1, 1} || weight.dim(0).value() < 4) {
     return false;
   }
   const WinogradKernels* variant =
