@@ -1,6 +1,8 @@
 # Each target first installs whatever it needs and the machine lacks. See docs/contributing.md.
 
 export PIPPIN_CACHE ?= $(HOME)/.cache/pippin
+# Without cached bytecode, each import of a judge such as PyTorch takes several times as long.
+unexport PYTHONDONTWRITEBYTECODE
 CMAKE_FLAGS ?=
 TEST_JOBS ?= 2
 
@@ -25,7 +27,7 @@ test: all $(ZOO)
 	ctest --preset release -j $(TEST_JOBS)
 	$(PYTEST)
 
-lint: all venv
+lint: all
 	@tools/install-packages.sh lint
 	$(VENV)/python tools/check_layers.py
 	$(VENV)/ruff check

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run clang-tidy on the given sources, or on all that are built except the tests.
+"""Run clang-tidy on the given sources, or on all that are built.
 
 A pass is remembered in the cache folder, by a hash of the source, the project headers that it
 reaches, its macros and the linter. The hash has no absolute path in it, so checkouts share passes.
@@ -76,7 +76,7 @@ def main() -> None:
     database = json.loads((BUILD / "compile_commands.json").read_text())
     flags = {Path(entry["file"]).resolve(): shlex.split(entry["command"]) for entry in database}
     sources = arguments.sources or [
-        source for source in flags if not {BUILD, ROOT / "tests"} & set(source.parents)
+        source for source in flags if ROOT in source.parents and BUILD not in source.parents
     ]
     for source in sources:
         if source not in flags:
