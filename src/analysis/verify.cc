@@ -152,7 +152,8 @@ void find_failing_layer(const LoadedModel& model, const Function& function, cons
 std::string describe_failing_layer(const Verification& verification) {
   if (!verification.first_failing_layer) return "";
   return fmt::format(
-      "  first, {}\n  help: compile the source with --precision mixed -i INPUTS, which keeps such "
+      "  first fault: {}\n  help: compile the source with --precision mixed -i INPUTS, which keeps "
+      "such "
       "layers in fp32\n",
       *verification.first_failing_layer);
 }

@@ -132,7 +132,8 @@ def pool(g):
         )
     attributes, sizes = window(g, x, dilates=False)
     if op == "AveragePool":
-        attributes["count_include_pad"] = g.chance(0.5)
+        # From opset 19, ONNX Runtime miscounts the padding at the end of a volume's axes.
+        attributes["count_include_pad"] = g.chance(0.5) and (g.opset < 19 or x.rank < 5)
     # Before opset 19, ONNX Runtime also counts the overhang, where PyTorch and the standard do not.
     if g.chance(0.2) and (g.opset >= 19 or not attributes.get("count_include_pad")):
         attributes["ceil_mode"], sizes = True, [g.name("d") for _ in sizes]
