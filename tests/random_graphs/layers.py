@@ -132,8 +132,9 @@ def pool(g):
         )
     attributes, sizes = window(g, x, dilates=False)
     if op == "AveragePool":
-        # From opset 19, ONNX Runtime miscounts the padding at the end of a volume's axes.
-        attributes["count_include_pad"] = g.chance(0.5) and (g.opset < 19 or x.rank < 5)
+        # From opset 19, ONNX Runtime mixes up the pads of different axes when it counts them.
+        is_even = x.rank == 3 or len(set(attributes["pads"])) == 1
+        attributes["count_include_pad"] = g.chance(0.5) and (g.opset < 19 or is_even)
     # Before opset 19, ONNX Runtime also counts the overhang, where PyTorch and the standard do not.
     if g.chance(0.2) and (g.opset >= 19 or not attributes.get("count_include_pad")):
         attributes["ceil_mode"], sizes = True, [g.name("d") for _ in sizes]
