@@ -66,11 +66,10 @@ class GraphLowering {
         is_wide_(find_wide_arithmetic(graph)),
         values_(graph.value_count()),
         blockers_(graph.nodes().size()) {
-    // Features take their names first, so that a layer never pushes one off its own.
-    for (const NamedValue& input : graph.inputs())
-      receive(input.value, mil_.claim_name(input.name));
-    for (const NamedValue& output : graph.outputs())
-      output_names_.push_back(mil_.claim_name(output.name));
+    const std::vector<std::string> names = name_features();
+    auto name = names.begin();
+    for (const NamedValue& input : graph.inputs()) receive(input.value, *name++);
+    output_names_.assign(name, names.end());
     for (const Node node : graph.nodes()) {
       if (node.as<Input>()) continue;
       blockers_[node.id()] = lower_node(node);
@@ -95,6 +94,20 @@ class GraphLowering {
   }
 
  private:
+  // Inputs, then outputs. A name that is legal already is claimed first, so that it is kept.
+  std::vector<std::string> name_features() {
+    std::vector<NamedValue> edges = graph_.inputs();
+    edges.insert(edges.end(), graph_.outputs().begin(), graph_.outputs().end());
+    std::vector<std::string> names(edges.size());
+    for (const bool is_legal : {true, false}) {
+      for (size_t i = 0; i < edges.size(); ++i) {
+        const std::string& wanted = edges[i].name;
+        if ((mil::legal_name(wanted) == wanted) == is_legal) names[i] = mil_.claim_name(wanted);
+      }
+    }
+    return names;
+  }
+
   void receive(Value value, std::string name) {
     values_[value.id()] =
         reshape(mil_.input(std::move(name), feature_type(value.type(), opset_)), value.shape());
