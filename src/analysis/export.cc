@@ -1,8 +1,10 @@
 #include "analysis/export.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "analysis/json.h"
+#include "analysis/verify.h"
 #include "base/require.h"
 #include "compiler/compile.h"
 #include "compiler/summary.h"
@@ -43,9 +45,9 @@ Model model_to_compile(const LoadedModel& loaded) {
 }
 
 Exported export_package(const LoadedModel& loaded, const CompileOptions& options,
-                        const std::string& path) {
-  CompiledPackage compiled =
-      about_file(loaded.path, [&] { return compile_package(model_to_compile(loaded), options); });
+                        const std::string& path, const AppOptions& app) {
+  AppPackage compiled = about_file(
+      loaded.path, [&] { return compile_for_app(model_to_compile(loaded), options, app); });
   mil::write_package(compiled.package, path);
   Partition whole{Backend::kCoreMl};
   for (const mil::Operation& operation : compiled.package.functions[0].body.operations) {
@@ -55,7 +57,13 @@ Exported export_package(const LoadedModel& loaded, const CompileOptions& options
       fmt::format("  Core ML  100% of the arithmetic: {} in {}, for {} and later\n",
                   count_of(std::ssize(whole.nodes), "operation"), options.precision,
                   mil::oldest_os(options.opset));
-  return {path, size_on_disk(path), std::move(summary), std::move(compiled.notes), {whole}};
+  if (const auto& compression = compiled.compression) {
+    summary += fmt::format(
+        "  weights  {} as {}: {}, from {}\n", count_of(compression->weights, "tensor"),
+        *app.weights, byte_size(compression->bytes_after), byte_size(compression->bytes_before));
+  }
+  return {path,    size_on_disk(path),  std::move(summary), std::move(compiled.notes),
+          {whole}, compiled.compression};
 }
 
 }  // namespace
@@ -70,11 +78,15 @@ bool names_package(std::string_view path) {
 }
 
 Exported export_model(const LoadedModel& loaded, const CompileOptions& options,
-                      const std::string& path, const std::vector<Tensors>& bundle) {
+                      const std::string& path, const std::vector<Tensors>& bundle,
+                      const AppOptions& app) {
   if (names_package(path)) {
     require(bundle.empty(), "a package cannot hold test cases\n  help: write a .pippin program");
-    return export_package(loaded, options, path);
+    return export_package(loaded, options, path, app);
   }
+  require(
+      app.is_empty(),
+      "a program takes no --image, --labels, --weights or metadata\n  help: write an .mlpackage");
   Model model = model_to_compile(loaded);
   if (!bundle.empty()) add_test_cases(loaded, bundle, model);
   CompiledProgram compiled =
@@ -84,7 +96,26 @@ Exported export_model(const LoadedModel& loaded, const CompileOptions& options,
           std::move(compiled.notes), compiled.program.partitions()};
 }
 
+void measure_compression(const LoadedModel& package, const LoadedModel& source,
+                         std::optional<Tensors> inputs, Exported& exported) {
+  const bool is_seeded = !inputs;
+  const Verification verification = verify_model(package, &source, {.inputs = std::move(inputs)});
+  const Comparison& worst =
+      *std::ranges::min_element(verification.outputs, {}, &Comparison::psnr_db);
+  exported.psnr_db = worst.psnr_db;
+  exported.summary += fmt::format(
+      "  PSNR     {:.1f} dB for output {} against the source, simulated on {}\n", worst.psnr_db,
+      quote(worst.name), is_seeded ? "random inputs (-i gives real ones)" : "your inputs");
+}
+
 std::string to_json(const Exported& exported) {
+  JsonValue weights;
+  if (const auto& compression = exported.compression) {
+    weights = JsonValue{{"count", compression->weights},
+                        {"bytes_before", compression->bytes_before},
+                        {"bytes_after", compression->bytes_after},
+                        {"psnr_db", exported.psnr_db ? JsonValue(*exported.psnr_db) : JsonValue()}};
+  }
   JsonValue partitions = JsonValue::array();
   for (const Partition& partition : exported.partitions) {
     partitions.push({{"backend", to_string(partition.backend)}, {"nodes", partition.nodes.size()}});
@@ -92,6 +123,7 @@ std::string to_json(const Exported& exported) {
   return JsonValue{{"output", exported.path},
                    {"bytes", exported.bytes},
                    {"partitions", partitions},
+                   {"weights", weights},
                    {"notes", exported.notes}}
       .dump();
 }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "analysis/app_options.h"
 #include "analysis/inputs.h"
 #include "analysis/load.h"
 
@@ -15,6 +16,8 @@ struct Exported {
   std::string summary;  // Lines that say what runs where.
   Notes notes;
   Partitions partitions;  // Of the first function.
+  std::optional<coreml::Compression> compression;
+  std::optional<double> psnr_db;  // Of the worst output, once `measure_compression` has run.
 };
 
 // Throws unless the path ends in .mlpackage or .pippin. True for the first.
@@ -22,7 +25,13 @@ bool names_package(std::string_view path);
 
 // `bundle` holds inputs to store in a program, along with what the source model gives for them.
 Exported export_model(const LoadedModel& loaded, const CompileOptions& options,
-                      const std::string& path, const std::vector<Tensors>& bundle = {});
+                      const std::string& path, const std::vector<Tensors>& bundle = {},
+                      const AppOptions& app = {});
+
+// Simulates the written package beside its source, on seeded inputs unless there are others, and
+// adds the result to the summary.
+void measure_compression(const LoadedModel& package, const LoadedModel& source,
+                         std::optional<Tensors> inputs, Exported& exported);
 
 std::string to_json(const Exported& exported);
 

@@ -118,17 +118,11 @@ Tensor read_picture_input(const Model& model, const NamedValue& input, const Byt
 
   PictureOptions options = files.picture;
   const auto colors = model.metadata.find(std::string(coreml::kImageKeyPrefix) + input.name);
-  const auto all_below = [](const std::vector<float>& values, float limit) {
-    return std::all_of(values.begin(), values.end(), [&](float v) { return v > 0 && v < limit; });
-  };
+
   if (colors != model.metadata.end()) {
     options.bgr |= colors->second == "bgr";
-  } else if (all_below(options.std, 1) && std::abs(options.mean.front()) <= 1) {
-    for (float& value : options.mean) value *= 255;
-    for (float& value : options.std) value *= 255;
-    notes.emplace_back("--std is below 1, so it and --mean apply to pixels from 0 to 1");
-  } else if (options.mean == PictureOptions().mean && options.std == PictureOptions().std &&
-             is_float(input.value.dtype())) {
+  } else if (!rescale_unit_statistics(options, notes) && options.mean == PictureOptions().mean &&
+             options.std == PictureOptions().std && is_float(input.value.dtype())) {
     notes.emplace_back("pixels are passed as 0 to 255; --mean and --std scale them");
   }
   return with_place(
@@ -161,6 +155,17 @@ const NamedValue& first_missing(const Function& function, const NamedTensors& gi
 }
 
 }  // namespace
+
+bool rescale_unit_statistics(PictureOptions& options, Notes& notes) {
+  const auto is_fraction = [](float value) { return value > 0 && value < 1; };
+  if (!std::all_of(options.std.begin(), options.std.end(), is_fraction) ||
+      std::abs(options.mean.front()) > 1)
+    return false;
+  for (float& value : options.mean) value *= 255;
+  for (float& value : options.std) value *= 255;
+  notes.emplace_back("--std is below 1, so it and --mean apply to pixels from 0 to 1");
+  return true;
+}
 
 std::vector<ShapeRequest> parse_shapes(const std::vector<std::string>& texts,
                                        const Function& function) {
@@ -227,8 +232,10 @@ Tensors seeded_inputs(const LoadedModel& loaded, const Function& function,
             "input {} is {}, and random inputs need sizes\n  help: pass inputs with -i, or add "
             "--shape {}={} with numbers",
             quote(name), input.type(), printable(name), join(shape, "x"));
-    const bool floats = is_float(input.dtype());
-    const int64_t limit = floats ? 0 : integer_limit(function.graph, input);
+    const bool pixels =
+        loaded.model().metadata.contains(std::string(coreml::kImageKeyPrefix) + name);
+    const bool floats = is_float(input.dtype()) && !pixels;
+    const int64_t limit = pixels ? 256 : floats ? 0 : integer_limit(function.graph, input);
     std::vector<double> values(element_count(shape.to_ints()));
     for (double& value : values) {
       value =

@@ -28,6 +28,9 @@ Tensors conform_inputs(const Function& function, NamedTensors given, Notes& note
 Tensors seeded_inputs(const LoadedModel& loaded, const Function& function,
                       const std::vector<ShapeRequest>& shapes, Notes& notes);
 
+// If the mean and deviation were meant for pixels from 0 to 1, makes them fit 0 to 255.
+bool rescale_unit_statistics(PictureOptions& options, Notes& notes);
+
 struct InputFiles {
   std::vector<std::string> arguments;  // "inputs.npz", "x.npy", "photo.jpg" or "NAME=FILE".
   PictureOptions picture;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/app_options.h"
 #include "analysis/json.h"
 #include "analysis/simulator.h"
 #include "analysis/table.h"
@@ -190,7 +191,8 @@ Verification verify_model(const LoadedModel& model, const LoadedModel* against,
   if (replay) {
     report.reference = count_of(std::ssize(cases), "bundled case");
   } else {
-    const Program reference = against ? runnable(*against) : own_reference(model, report);
+    const Program reference =
+        against ? runnable_like(*against, model) : own_reference(model, report);
     if (against) report.reference = printable(against->path) + " on the CPU";
     about_file(against ? against->path : model.path, [&] {
       for (TestCase& test : cases) {

@@ -22,6 +22,7 @@ class CompileCommand : public Command {
                 bundles_);
     options.add({"--min-psnr", "DB", "What --precision mixed must reach (default: 35)"}, min_psnr_);
     compile_.declare(options);
+    app_.declare(options);
     inputs_.declare(options);
   }
 
@@ -34,13 +35,17 @@ class CompileCommand : public Command {
     for (const std::string& file : bundles_) {
       bundle.push_back(*InputFlags{{file}}.read(loaded, function, options.shapes));
     }
+    const AppOptions app = app_.resolve(inputs_);
     std::vector<Tensors> samples = bundle;
     if (auto given = inputs_.read(loaded, function, options.shapes)) {
-      if (compile_.precision != "mixed") print_notes({"-i is used only with --precision mixed"});
+      if (compile_.precision != "mixed" && !app.weights) {
+        print_notes({"-i is used only with --precision mixed or --weights"});
+      }
       samples.push_back(*std::move(given));
     }
     compile_.mix(loaded, function, samples, min_psnr_, options);
-    const Exported exported = export_model(loaded, options, output_, bundle);
+    Exported exported = export_model(loaded, options, output_, bundle, app);
+    if (exported.compression) measure(loaded, exported);
     print_notes(exported.notes);
     fmt::print("{}", model_.json ? to_json(exported)
                                  : fmt::format("wrote {} ({})\n{}", printable(output_),
@@ -48,8 +53,21 @@ class CompileCommand : public Command {
     return kFine;
   }
 
+  // The package is in place and good, so a run that fails must not fail the command.
+  void measure(const LoadedModel& source, Exported& exported) const {
+    try {
+      const LoadedModel package = load_model(output_);
+      const InputFlags inputs = app_.options.images.empty() ? inputs_ : InputFlags{inputs_.files};
+      measure_compression(package, source, inputs.read(package, package.function(""), {}),
+                          exported);
+    } catch (const Error& error) {
+      exported.notes.push_back(fmt::format("the PSNR was not measured: {}", error.what()));
+    }
+  }
+
   ModelFlags model_;
   CompileFlags compile_;
+  AppFlags app_;
   InputFlags inputs_;
   double min_psnr_ = kDefaultMinPsnr;
   std::string output_;

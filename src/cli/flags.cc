@@ -8,6 +8,7 @@
 #include "base/require.h"
 #include "compiler/compile.h"
 #include "compiler/shapes.h"
+#include "io/labels.h"
 #include "io/text.h"
 #include "mil/opset.h"
 
@@ -145,18 +146,53 @@ void InputFlags::declare(Options options) {
   options.flag("--bgr", "Order a picture's channels blue, green, red", bgr);
 }
 
+PictureOptions InputFlags::picture() const {
+  PictureOptions options{.bgr = bgr};
+  if (!mean.empty()) options.mean = parse_floats("--mean", mean);
+  if (!std.empty()) options.std = parse_floats("--std", std);
+  return options;
+}
+
 std::optional<Tensors> InputFlags::read(const LoadedModel& loaded, const Function& function,
                                         const std::vector<ShapeRequest>& shapes) const {
   if (files.empty()) return std::nullopt;
-  InputFiles sources{files, {}, shapes};
-  if (!mean.empty()) sources.picture.mean = parse_floats("--mean", mean);
-  if (!std.empty()) sources.picture.std = parse_floats("--std", std);
-  sources.picture.bgr = bgr;
+  const InputFiles sources{files, picture(), shapes};
   Notes notes;
   Tensors inputs = about_file(
       loaded.path, [&] { return read_inputs(loaded.model(), function, sources, notes); });
   print_notes(notes);
   return inputs;
+}
+
+void AppFlags::declare(Options to) {
+  to = to.under("For a package");
+  to.add({"--image", "NAME", "This input takes a picture; --mean, --std and --bgr are built in"},
+         options.images);
+  to.add({"--labels", "FILE", "Make it a classifier of these classes, one a line"}, labels);
+  to.add({"--weights", "FORMAT", "int8, int4 or palette4; the PSNR is measured, on -i if given"},
+         weights);
+  to.add({"--author", "TEXT", "Shown in Xcode, as are the next three"}, options.author);
+  to.add({"--description", "TEXT", "What the model does"}, options.description);
+  to.add({"--license", "TEXT", "The terms of its use"}, options.license);
+  to.add({"--model-version", "TEXT", "Its version"}, options.version);
+}
+
+AppOptions AppFlags::resolve(const InputFlags& inputs) const {
+  AppOptions app = options;
+  if (!weights.empty()) app.weights = parse_choice<coreml::WeightFormat>("--weights", weights);
+  if (!labels.empty())
+    app.labels = about_file(labels, [&] { return parse_labels(Bytes::map_file(labels).view()); });
+
+  const bool describes_picture = !inputs.mean.empty() || !inputs.std.empty() || inputs.bgr;
+  require(!describes_picture || !app.images.empty() || !inputs.files.empty(),
+          "--mean, --std and --bgr describe a picture\n  help: name the input that takes it with "
+          "--image");
+  if (app.images.empty()) return app;
+  Notes notes;
+  app.picture = inputs.picture();
+  rescale_unit_statistics(app.picture, notes);
+  print_notes(notes);
+  return app;
 }
 
 void SessionFlags::declare(Options options) {

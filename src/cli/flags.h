@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "analysis/app_options.h"
 #include "analysis/check/check.h"
 #include "analysis/inputs.h"
 #include "analysis/load.h"
@@ -52,9 +53,19 @@ struct InputFlags {
   bool bgr = false;
 
   void declare(Options options);
+  PictureOptions picture() const;
   // Nothing if no input was named.
   std::optional<Tensors> read(const LoadedModel& loaded, const Function& function,
                               const std::vector<ShapeRequest>& shapes) const;
+};
+
+struct AppFlags {
+  AppOptions options;
+  std::string labels;
+  std::string weights;
+
+  void declare(Options to);
+  AppOptions resolve(const InputFlags& inputs) const;
 };
 
 struct SessionFlags {

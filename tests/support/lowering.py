@@ -63,7 +63,10 @@ class Package:
     """A package as coremltools' protobuf classes read it."""
 
     def __init__(self, path, notes=""):
-        assert list(validate_mlpackage.package_faults(path, strict=True)) == []
+        faults = list(validate_mlpackage.package_faults(path, strict=True))
+        assert not faults, faults
+        findings = pippin_json("check", path)["findings"]
+        assert not [finding for finding in findings if finding["severity"] == "error"]
         self.path, self.notes = path, notes
         self.model, _ = validate_mlpackage.read_model(path)
         self.function = self.model.mlProgram.functions["main"]
@@ -110,7 +113,9 @@ class Graph:
     numbers = itertools.count()
 
     def __init__(self, folder, text, opset=21, **constants):
-        self.model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> g {text}')
+        self.model = onnx.parser.parse_model(
+            f'<ir_version: 10, opset_import: ["": {opset}]> g {text}'
+        )
         for name, value in constants.items():
             array = np.asarray(value)
             if array.dtype == np.float64 and not isinstance(value, np.ndarray):
@@ -141,7 +146,7 @@ class Graph:
         return options
 
     def inputs(self, **sizes):
-        """Seeded inputs. The floats are exact in fp16, so that comparing them cannot go either way."""
+        """Seeded inputs. The floats are exact in fp16, so comparing them has one answer."""
         random, inputs = np.random.default_rng(1), {}
         for name, dtype, axes in self.declared():
             shape = [{**SIZES, **sizes}.get(axis, axis) for axis in axes]

@@ -19,25 +19,41 @@ Value per_channel(Builder& b, const std::vector<float>& values, const Dim& chann
   return b.constant(Tensor::of({1, std::ssize(values), 1, 1}, values));
 }
 
-Value add_pixel_input(Builder& b, const NamedValue& input, const PictureOptions& options) {
-  const TensorType& type = input.value.type();
-  const std::optional<PictureAxes> axes = picture_axes(declared_shape(type.shape));
-  const Dim channels = axes && axes->channels >= 0 ? type.shape[axes->channels] : Dim(1);
-  require(axes && channels.is_static() && (type.rank() < 4 || type.shape[0] == 1),
-          "input {} is {}, which is not one picture with one or three channels\n"
-          "  help: if the batch size is open, fix it at 1 with --shape",
-          quote(input.name), type);
-  require(std::ranges::count(options.std, 0.0f) == 0, "--std cannot be 0");
+// The sizes of a picture in the layout of Core ML's images.
+template <class Sizes>
+Sizes as_image(const Sizes& sizes, const PictureAxes& axes) {
+  return {1, axes.channels >= 0 ? sizes[axes.channels] : 1, sizes[axes.height], sizes[axes.width]};
+}
 
-  b.set_source(Source{.name = input.name + "_pixels", .op_type = "normalization"});
-  Term x{b,
-         b.input(input.name,
-                 {DType::kF32, {1, channels, type.shape[axes->height], type.shape[axes->width]}})};
+// Also gives a value to an open batch size or number of channels.
+PictureAxes find_picture_axes(const NamedValue& input, Bindings& bindings) {
+  const Shape& shape = input.value.shape();
+  const std::optional<PictureAxes> axes = picture_axes(declared_shape(shape));
+  Shape fixed = shape;
+  if (axes && shape.rank() == 4) fixed[0] = 1;
+  if (axes && axes->channels >= 0 && !shape[axes->channels].is_static()) fixed[axes->channels] = 3;
+  bool is_picture = axes.has_value();
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    is_picture =
+        is_picture && (fixed[axis] == shape[axis] || unify({shape[axis]}, {fixed[axis]}, bindings));
+  }
+  require(is_picture, "input {} is {}, which is not one picture with one or three channels",
+          quote(input.name), input.value.type());
+  return *axes;
+}
+
+Value add_pixel_input(Builder& b, const std::string& name, const TensorType& type,
+                      const PictureAxes& axes, const PictureOptions& options) {
+  require(std::ranges::count(options.std, 0.0f) == 0, "--std cannot be 0");
   std::vector<float> factors;
   for (const float deviation : options.std) factors.push_back(1 / deviation);
-  x.value = x - per_channel(b, options.mean, channels, "--mean");
-  x.value = x * per_channel(b, factors, channels, "--std");
-  if (axes->channels > axes->width) x.value = b.transpose(x, {0, 2, 3, 1});
+
+  b.set_source(Source{.name = name + "_pixels", .op_type = "normalization"});
+  const Term pixels{b, b.input(name, {DType::kF32, as_image(type.shape, axes)})};
+  const Dim channels = pixels.value.dim(1);
+  const Term centred = pixels - per_channel(b, options.mean, channels, "--mean");
+  Value x = centred * per_channel(b, factors, channels, "--std");
+  if (axes.channels > axes.width) x = b.transpose(x, {0, 2, 3, 1});
   return b.cast(b.reshape(x, type.shape), type.dtype);
 }
 
@@ -105,20 +121,34 @@ mil::Feature find_scores(const mil::Function& function, int64_t count) {
 
 }  // namespace
 
-void take_pixels(Function& function, const std::string& input, const PictureOptions& options) {
+void take_pixels(Function& function, const std::string& input, const PictureOptions& options,
+                 std::vector<ShapeRequest>& shapes) {
+  const std::span<const NamedValue> inputs = function.inputs();
+  const auto picture = std::ranges::find(inputs, input, &NamedValue::name);
+  if (picture == inputs.end()) {
+    std::vector<std::string> names;
+    for (const NamedValue& other : inputs) names.push_back(quote(other.name));
+    fail("--image names {}, but the inputs are {}", quote(input), join(names));
+  }
+  Bindings bindings;
+  const PictureAxes axes = find_picture_axes(*picture, bindings);
+  for (ShapeRequest& request : shapes) {
+    if (request.input != input) continue;
+    require(std::ssize(request.max) == picture->value.rank() &&
+                (request.max.size() < 4 || request.max[0] == 1),
+            "--shape makes input {} {}, but as an image it must be {}", quote(input), request.max,
+            picture->value.shape().substitute(bindings));
+    request = {input, as_image(request.min, axes), as_image(request.max, axes)};
+  }
+
   Graph graph;
   Builder b(graph);
   Values arguments;
-  std::vector<std::string> names;
-  for (const NamedValue& given : function.graph.inputs()) {
-    arguments.push_back(given.name == input ? add_pixel_input(b, given, options)
-                                            : b.input(given.name, given.value.type()));
-    names.push_back(quote(given.name));
+  for (const auto& [name, value] : function.graph.inputs()) {
+    const TensorType type{value.dtype(), value.shape().substitute(bindings)};
+    arguments.push_back(name == input ? add_pixel_input(b, name, type, axes, options)
+                                      : b.input(name, type));
   }
-  require(std::ranges::count(names, quote(input)) > 0, "--image names {}, but the inputs are {}",
-          quote(input), join(names));
-
-  Bindings bindings;
   const Values results = inline_graph(b, function.graph, arguments, bindings);
   for (size_t i = 0; i < results.size(); ++i)
     b.output(function.graph.outputs()[i].name, results[i]);
@@ -167,10 +197,9 @@ bool add_classifier(mil::Function& function, const std::vector<std::string>& lab
   const mil::NamedType best = appender.declare("classLabel", {.kind = Kind::kString});
   const mil::NamedType all =
       appender.declare("classLabel_probs", {.kind = Kind::kDictionary, .of_strings = true});
-  appender.add(
-      "classify",
-      {{"probabilities", probabilities}, {"classes", appender.constant("classes", classes)}},
-      {best, all});
+  appender.add("classify", {{"probabilities", probabilities}}, {best, all});
+  // Core ML looks for the labels inside the operation, not in a constant.
+  function.body.operations.back().inputs["classes"] = {{.literal = std::move(classes)}};
 
   function.body.outputs.insert(function.body.outputs.end(), {best.name, all.name});
   function.output_features.push_back({.name = best.name, .kind = mil::Feature::Kind::kString});

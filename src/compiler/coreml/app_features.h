@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/options.h"
 #include "io/picture.h"
 #include "ir/model.h"
 #include "mil/program.h"
@@ -11,8 +12,10 @@
 namespace pippin::coreml {
 
 // Makes an input take pixels from 0 to 255 as f32[1,channels,height,width]. The graph then does
-// the normalisation, and any change of layout and type, itself.
-void take_pixels(Function& function, const std::string& input, const PictureOptions& options);
+// the normalisation, and any change of layout and type, itself. An open batch size becomes 1, and
+// the input's entries in `shapes` are put into the new layout.
+void take_pixels(Function& function, const std::string& input, const PictureOptions& options,
+                 std::vector<ShapeRequest>& shapes);
 
 // Declares the lowered form of such an input as an image.
 void declare_image(mil::Function& function, const std::string& input, bool is_bgr);

@@ -12,6 +12,7 @@ enum class WeightFormat : uint8_t {
   kPalette4,  // One of 16 values: for each tensor from iOS 16, for 16 channels from iOS 18.
 };
 EnumNames enum_names(WeightFormat);  // "int8"
+using pippin::to_string;
 
 // Throws, showing the --min-os to give, if the opset lacks the format.
 void require_weight_format(WeightFormat format, mil::Opset opset);

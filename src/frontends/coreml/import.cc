@@ -98,8 +98,10 @@ void record_images(const mil::Function& function, Model& model) {
   constexpr std::string_view kColors[] = {"rgb", "bgr", "gray", "gray"};
   for (const mil::Feature& feature : function.input_features) {
     if (feature.kind != mil::Feature::Kind::kImage) continue;
-    model.metadata[std::string(kImageKeyPrefix) + feature.name] =
-        kColors[static_cast<int>(feature.colors)];
+    const auto port =
+        std::ranges::find(function.source_inputs, feature.name, &mil::SourcePort::feature);
+    const std::string& name = port == function.source_inputs.end() ? feature.name : port->name;
+    model.metadata[std::string(kImageKeyPrefix) + name] = kColors[static_cast<int>(feature.colors)];
   }
 }
 

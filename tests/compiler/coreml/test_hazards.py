@@ -133,7 +133,8 @@ def test_rank_above_5_at_the_edge(graph):
 
 
 def test_empty_tensor(graph):
-    text = "(float[2,3] x) => (y) { e = Slice(x, one, one, one) r = Relu(e) y = Concat<axis=1>(r, x, x) }"
+    text = """(float[2,3] x) => (y) {
+        e = Slice(x, one, one, one) r = Relu(e) y = Concat<axis=1>(r, x, x) }"""
     assert graph(text, one=[1]).lowered().types == ["concat"]
 
 
@@ -156,7 +157,9 @@ def test_flexible_shape_limits(graph):
     assert "--shape" in refusal("compile", model.path, "-o", model.new_path(".mlpackage"))
 
     sizes = [*model.shape_options(n=3), *model.shape_options(n=5)]
-    assert [listed(x) for x in model.lowered(*sizes, target="ios18").inputs] == [[[3, 2], [5, 2]]] * 2
+    assert [listed(x) for x in model.lowered(*sizes, target="ios18").inputs] == [
+        [[3, 2], [5, 2]]
+    ] * 2
     older = model.lowered(*sizes, target="ios17")
     assert [ranges(x) for x in older.inputs] == [[(3, 5), (2, 2)]] * 2
     assert "before iOS 18" in older.notes
@@ -202,7 +205,9 @@ def test_int64_narrowing(graph):
         assert "'x'" in refusal("run", package.path, "-i", model.folder / "large.npz")
 
 
-@pytest.mark.parametrize("body", ["y = Mul(x, x)", "y = Add(x, large)", "p = Mul(x, x) y = Mod(p, seven)"])
+@pytest.mark.parametrize(
+    "body", ["y = Mul(x, x)", "y = Add(x, large)", "p = Mul(x, x) y = Mod(p, seven)"]
+)
 def test_int64_narrowing_declines_real_arithmetic(graph, body):
     model = graph(f"(int64[2] x) => (y) {{ {body} }}", large=2**40, seven=7)
     assert "32 bits" in model.declined(x=np.array([100_000, -3]))
@@ -229,12 +234,15 @@ def test_operand_types(graph):
 
 
 def test_int_linear(graph):
-    model = graph("(int32[2,3] x) => (y) { y = MatMul(x, k) }", k=np.arange(12, dtype=np.int32).reshape(3, 4))
+    model = graph(
+        "(int32[2,3] x) => (y) { y = MatMul(x, k) }", k=np.arange(12, dtype=np.int32).reshape(3, 4)
+    )
     assert model.lowered().types == ["matmul"]
 
 
 def test_int_div_mod(graph):
-    text = "(int32[6] a, int32[6] b) => (q, m, r) { q = Div(a, b) m = Mod(a, b) r = Mod<fmod=1>(a, b) }"
+    text = """(int32[6] a, int32[6] b) => (q, m, r) {
+        q = Div(a, b) m = Mod(a, b) r = Mod<fmod=1>(a, b) }"""
     a, b = np.int32([-7, 7, -7, 7, -6, 0]), np.int32([2, -2, -2, 2, 3, -5])
     package = graph(text).lowered(a=a, b=b)
     magnitudes = {op.name for op in package.find("abs")}
@@ -243,7 +251,9 @@ def test_int_div_mod(graph):
 
 
 def test_int16_indices(graph):
-    model = graph("(float[70000] x, int64[2] i) => (y, v, j) { y = Gather(x, i) v, j = TopK(x, k) }", k=[1])
+    model = graph(
+        "(float[70000] x, int64[2] i) => (y, v, j) { y = Gather(x, i) v, j = TopK(x, k) }", k=[1]
+    )
     x = np.linspace(0, 1, 70000, dtype=np.float32) ** 2
     package = model.lowered(precision="fp16", x=x, i=np.array([69999, 40000]))
     assert package.only("topk").inputs["output_indices_dtype"] == "int32"
@@ -272,7 +282,9 @@ def test_slice_end_out_of_range_at_run_time(graph):
 
 @pytest.mark.parametrize("op", ["ArgMax", "ArgMin"])
 def test_argmax_flattened(graph, op):
-    model = graph(f"(float[10,10] x) => (y) {{ f = Reshape(x, flat) y = {op}<keepdims=0>(f) }}", flat=[-1])
+    model = graph(
+        f"(float[10,10] x) => (y) {{ f = Reshape(x, flat) y = {op}<keepdims=0>(f) }}", flat=[-1]
+    )
     x = 1 + np.random.default_rng(0).permutation(100).reshape(10, 10).astype(np.float32) * 1e-6
     package = model.lowered(precision="fp16", x=x)
     assert package.results["y"].shape == ()
@@ -290,16 +302,23 @@ def test_negative_indices(graph):
 
 
 def test_matmul_1d(graph):
-    text = "(float[4] v, float[10,4,3] x, float[3] u) => (a, b) { a = MatMul(v, x) b = MatMul(x, u) }"
+    text = (
+        "(float[4] v, float[10,4,3] x, float[3] u) => (a, b) { a = MatMul(v, x) b = MatMul(x, u) }"
+    )
     assert [op.shape for op in graph(text).lowered().find("matmul")] == [[10, 1, 3], [10, 4, 1]]
 
 
 def test_pow_base_2(graph):
-    assert graph("(float[8] x) => (y) { y = Pow(two, x) }", two=2.0).lowered().types == ["mul", "exp"]
+    assert graph("(float[8] x) => (y) { y = Pow(two, x) }", two=2.0).lowered().types == [
+        "mul",
+        "exp",
+    ]
 
 
 def test_implicit_epsilon(graph):
-    text = "(float[3] x) => (a, b, c) { a = Reciprocal(x) b = Log(x) s = Sqrt(x) c = Reciprocal(s) }"
+    text = (
+        "(float[3] x) => (a, b, c) { a = Reciprocal(x) b = Log(x) s = Sqrt(x) c = Reciprocal(s) }"
+    )
     package = graph(text).lowered(x=np.float32([1e-15, 2e-15, 1e-6]))
     assert "inverse" not in package.types
     assert {op.inputs["epsilon"] for op in package.operations if op.type in ("log", "rsqrt")} == {0}
@@ -321,13 +340,18 @@ def test_pad_mode_limits(graph, x, mode, pads, is_native):
 
 
 def test_optional_param_required(graph):
-    text = '(float[1,2,5,5] x) => (y) { c = Conv<auto_pad="SAME_UPPER">(x, k) y = ConvTranspose(c, k) }'
+    text = """(float[1,2,5,5] x) => (y) {
+        c = Conv<auto_pad="SAME_UPPER">(x, k) y = ConvTranspose(c, k) }"""
     package = graph(text, k=floats(2, 2, 3, 3)).lowered()
     for op in ("conv", "conv_transpose"):
-        assert {"pad", "pad_type", "strides", "dilations", "groups"} <= package.only(op).inputs.keys()
+        assert {"pad", "pad_type", "strides", "dilations", "groups"} <= package.only(
+            op
+        ).inputs.keys()
 
 
-@pytest.mark.parametrize("padding", ["pads=[1,0,0,1]", "output_padding=[1,1]", "output_shape=[8,8]"])
+@pytest.mark.parametrize(
+    "padding", ["pads=[1,0,0,1]", "output_padding=[1,1]", "output_shape=[8,8]"]
+)
 def test_conv_transpose_padding(graph, padding):
     text = f"(float[1,2,4,4] x) => (y) {{ y = ConvTranspose<strides=[2,2], {padding}>(x, k, b) }}"
     package = graph(text, k=floats(2, 3, 3, 3), b=floats(3)).lowered()
@@ -355,7 +379,10 @@ def test_conv_runtime_weight(graph):
 
 def test_pool_variants(graph):
     def pool(attributes, outputs="y"):
-        return graph(f"(float[1,2,8] x) => ({outputs}) {{ {outputs} = MaxPool<kernel_shape=[2], {attributes}>(x) }}")
+        return graph(
+            f"""(float[1,2,8] x) => ({outputs}) {{
+                {outputs} = MaxPool<kernel_shape=[2], {attributes}>(x) }}"""
+        )
 
     assert pool("dilations=[2]").lowered().types == ["slice_by_index", "slice_by_index", "maximum"]
     inputs = pool('auto_pad="SAME_LOWER"').lowered().only("max_pool").inputs
@@ -364,7 +391,9 @@ def test_pool_variants(graph):
 
 
 def test_rank5_norm_prelu(graph):
-    text = "(float[1,3,4,4,4] x) => (y) { b = BatchNormalization(x, s, s, s, v) y = PRelu(b, slope) }"
+    text = (
+        "(float[1,3,4,4,4] x) => (y) { b = BatchNormalization(x, s, s, s, v) y = PRelu(b, slope) }"
+    )
     package = graph(text, s=floats(3), v=[1.0, 2.0, 3.0], slope=floats(3, 1, 1, 1)).lowered()
     assert not {"batch_norm", "prelu"} & set(package.types)
 
@@ -372,7 +401,11 @@ def test_rank5_norm_prelu(graph):
 @pytest.mark.parametrize(
     ("attributes", "scale", "expected"),
     [
-        ('mode="nearest", nearest_mode="floor", coordinate_transformation_mode="asymmetric"', 2, "upsample_nearest_neighbor"),
+        (
+            'mode="nearest", nearest_mode="floor", coordinate_transformation_mode="asymmetric"',
+            2,
+            "upsample_nearest_neighbor",
+        ),
         ('mode="nearest", nearest_mode="ceil"', 2, "gather"),
         ('mode="linear"', 2, "upsample_bilinear"),
         ('mode="linear"', 1.5, "resize_bilinear"),
@@ -381,13 +414,19 @@ def test_rank5_norm_prelu(graph):
     ],
 )
 def test_resample_modes(graph, attributes, scale, expected):
-    model = graph(f"(float[1,2,4,6] x) => (y) {{ y = Resize<{attributes}>(x, , scales) }}", scales=[1.0, 1, scale, scale])
+    model = graph(
+        f"(float[1,2,4,6] x) => (y) {{ y = Resize<{attributes}>(x, , scales) }}",
+        scales=[1.0, 1, scale, scale],
+    )
     assert model.lowered().types[0] == expected
 
 
 def test_resample_modes_of_a_grid(graph):
-    text = '(float[1,2,4,6] x, float[1,3,3,2] g) => (y) {{ y = GridSample<padding_mode="reflection", mode="{}">(x, g) }}'
-    assert graph(text.format("linear")).lowered().only("resample").inputs["padding_mode"] == "border"
+    text = """(float[1,2,4,6] x, float[1,3,3,2] g) => (y) {{
+        y = GridSample<padding_mode="reflection", mode="{}">(x, g) }}"""
+    assert (
+        graph(text.format("linear")).lowered().only("resample").inputs["padding_mode"] == "border"
+    )
     assert "cubic" in graph(text.format("cubic")).declined()
 
 
@@ -416,7 +455,8 @@ def test_fused_attention(graph):
 def test_fp16_constant_overflow_in_a_mask(graph, masking):
     keep = np.array([[True, True, False, True], [False] * 4])
     table = np.where(keep, 0, LOWEST).astype(np.float32)
-    text = f"(float[2,4] x, bool[2,4] keep, float[2,4] given) => (y) {{ {masking} y = Softmax(masked) }}"
+    text = f"""(float[2,4] x, bool[2,4] keep, float[2,4] given) => (y) {{
+        {masking} y = Softmax(masked) }}"""
     model = graph(text, lowest=LOWEST, zero=0.0, one=1.0, table=table)
     package = model.lowered(precision="fp16", keep=keep, given=table)
     assert package.only("softmax").dtype == "FLOAT16"
@@ -434,30 +474,40 @@ def test_fp16_constant_overflow(graph):
 def test_an_epsilon_below_fp16_still_guards(graph):
     text = "(float[2,4] x) => (y) { n = ReduceL2(x, axes) g = Max(n, tiny) y = Div(x, g) }"
     x = np.float32([[0, 0, 0, 0], [1, 2, 3, 4]])
-    assert graph(text, axes=[1], tiny=1e-12).lowered(precision="fp16", x=x).only("real_div").dtype == "FLOAT32"
+    assert (
+        graph(text, axes=[1], tiny=1e-12).lowered(precision="fp16", x=x).only("real_div").dtype
+        == "FLOAT32"
+    )
 
 
 @pytest.mark.parametrize("op", ["Softplus", "Mish"])
 def test_fp16_softplus(graph, op):
-    package = graph(f"(float[4] x) => (y) {{ y = {op}(x) }}").lowered(precision="fp16", x=np.float32([-20, 0, 11, 30]))
+    package = graph(f"(float[4] x) => (y) {{ y = {op}(x) }}").lowered(
+        precision="fp16", x=np.float32([-20, 0, 11, 30])
+    )
     assert "softplus" not in package.types
 
 
 def test_fp16_logsumexp(graph):
-    package = graph("(float[32] x) => (y) { y = ReduceLogSumExp(x) }").lowered(precision="fp16", x=np.full(32, 12, np.float32))
+    package = graph("(float[32] x) => (y) { y = ReduceLogSumExp(x) }").lowered(
+        precision="fp16", x=np.full(32, 12, np.float32)
+    )
     assert "reduce_max" in package.types
     assert "reduce_log_sum_exp" not in package.types
 
 
 @pytest.mark.parametrize("body", ["y = LogSoftmax(x)", "s = Softmax(x) y = Log(s)"])
 def test_fp16_log_softmax(graph, body):
-    package = graph(f"(float[3] x) => (y) {{ {body} }}").lowered(precision="fp16", x=np.float32([50, 0, 1]))
+    package = graph(f"(float[3] x) => (y) {{ {body} }}").lowered(
+        precision="fp16", x=np.float32([50, 0, 1])
+    )
     assert "softmax" not in package.types
 
 
 def test_fp16_coordinates(graph):
     text = """(float[1,1,1,4096] x, float[1,1,4096,2] flow) => (y) {
-        shift = Mul(flow, step) grid = Add(base, shift) y = GridSample<align_corners=1>(x, grid) }"""
+        shift = Mul(flow, step) grid = Add(base, shift)
+        y = GridSample<align_corners=1>(x, grid) }"""
     base = np.zeros((1, 1, 4096, 2), np.float32)
     base[..., 0] = np.linspace(-1, 1, 4096)
     package = graph(text, step=1e-3, base=base).lowered(precision="fp16")
@@ -465,7 +515,8 @@ def test_fp16_coordinates(graph):
 
 
 def test_fp16_coordinates_as_positions(graph):
-    text = "(int64[3] position) => (y) { f = Cast<to=1>(position) angle = Mul(f, rate) y = Sin(angle) }"
+    text = """(int64[3] position) => (y) {
+        f = Cast<to=1>(position) angle = Mul(f, rate) y = Sin(angle) }"""
     package = graph(text, rate=0.9).lowered(precision="fp16", position=np.array([1, 4099, 30001]))
     assert package.only("sin").dtype == "FLOAT32"
 
@@ -476,21 +527,48 @@ def test_fp16_coordinates_as_positions(graph):
 @pytest.mark.parametrize(("target", "version"), list(zip(TARGETS, range(6, 11))))
 def test_opset_newer_than_os(graph, target, version):
     package = graph("(float[2] x) => (y) { y = Relu(x) }").lowered(target=target)
-    assert (package.model.specificationVersion, package.function.opset) == (version, f"CoreML{version - 1}")
+    assert (package.model.specificationVersion, package.function.opset) == (
+        version,
+        f"CoreML{version - 1}",
+    )
 
 
 @pytest.mark.parametrize(
     ("body", "native", "older", "newer"),
     [
-        ("r = Reshape(x, split) t = Transpose<perm=[0,1,3,5,2,4]>(r) y = Reshape(t, deep)", "pixel_unshuffle", "ios15", "ios16"),
-        ("k = DequantizeLinear(bytes, scale) y = Conv(x, k)", "constexpr_affine_dequantize", "ios15", "ios16"),
-        ("q = QuantizeLinear(x, scale) y = DequantizeLinear(q, scale)", "quantize", "ios16", "ios17"),
-        ("k = DequantizeLinear(bytes, scale) y = Conv(x, k)", "constexpr_blockwise_shift_scale", "ios17", "ios18"),
+        (
+            "r = Reshape(x, split) t = Transpose<perm=[0,1,3,5,2,4]>(r) y = Reshape(t, deep)",
+            "pixel_unshuffle",
+            "ios15",
+            "ios16",
+        ),
+        (
+            "k = DequantizeLinear(bytes, scale) y = Conv(x, k)",
+            "constexpr_affine_dequantize",
+            "ios15",
+            "ios16",
+        ),
+        (
+            "q = QuantizeLinear(x, scale) y = DequantizeLinear(q, scale)",
+            "quantize",
+            "ios16",
+            "ios17",
+        ),
+        (
+            "k = DequantizeLinear(bytes, scale) y = Conv(x, k)",
+            "constexpr_blockwise_shift_scale",
+            "ios17",
+            "ios18",
+        ),
     ],
 )
 def test_op_needs_newer_target(graph, body, native, older, newer):
     constants = {"split": [1, 2, 2, 2, 3, 2], "deep": [1, 8, 2, 3], "scale": 1 / 32}
-    model = graph(f"(float[1,2,4,6] x) => (y) {{ {body} }}", bytes=(floats(4, 2, 3, 3) * 30).astype(np.int8), **constants)
+    model = graph(
+        f"(float[1,2,4,6] x) => (y) {{ {body} }}",
+        bytes=(floats(4, 2, 3, 3) * 30).astype(np.int8),
+        **constants,
+    )
     assert native not in model.lowered(target=older).types
     assert native in model.lowered(target=newer).types
 
@@ -500,7 +578,8 @@ def test_op_needs_newer_target(graph, body, native, older, newer):
 
 def test_fills_are_not_stored(graph):
     text = """(float[1024,1] x, bool[1024,1024] c) => (a, b) {
-        ones = ConstantOfShape<value=float[1]{1}>(shape) a = Add(x, ones) b = Where(c, two, ones) }"""
+        ones = ConstantOfShape<value=float[1]{1}>(shape) a = Add(x, ones)
+        b = Where(c, two, ones) }"""
     package = graph(text, shape=[1024, 1024], two=2.0).lowered()
     assert "fill" in package.types
     assert package.size < 10_000
@@ -531,6 +610,8 @@ def test_the_same_bytes_every_time(graph):
     for _ in range(2):
         path = model.new_path(".mlpackage")
         pippin("compile", model.path, "-o", path, "--shape", "x=1..2x3x4..9x4..9")
-        contents.append({f.relative_to(path): f.read_bytes() for f in path.rglob("*") if f.is_file()})
+        contents.append(
+            {f.relative_to(path): f.read_bytes() for f in path.rglob("*") if f.is_file()}
+        )
     assert len(contents[0]) == 3
     assert contents[0] == contents[1]

@@ -48,12 +48,16 @@ def exported(name, make):
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             arguments = tuple(map(torch.from_numpy, inputs.values()))
             partial = path.with_suffix(".partial")
-            torch.onnx.export(module.eval(), arguments, partial, input_names=list(inputs), dynamo=False)
+            torch.onnx.export(
+                module.eval(), arguments, partial, input_names=list(inputs), dynamo=False
+            )
         partial.rename(path)
     return path
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in ZOO])
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in ZOO]
+)
 def test_zoo(zoo, name, tmp_path):
     stem = zoo(name)
     check(stem.with_suffix(".onnx"), dict(np.load(stem.with_suffix(".in.npz"))), tmp_path)
@@ -67,7 +71,9 @@ def test_zoo_from_pytorch(zoo, name, tmp_path):
     assert partitions(tmp_path / "model.pippin") == ["coreml"]
     package = compile_package(stem.with_suffix(".pt2"), tmp_path / "model.mlpackage")
     results = run(package.path, dict(np.load(stem.with_suffix(".in.npz"))))
-    assert_close_in_fp16(results, dict(zip(results, np.load(stem.with_suffix(".out.npz")).values())))
+    assert_close_in_fp16(
+        results, dict(zip(results, np.load(stem.with_suffix(".out.npz")).values()))
+    )
 
 
 @pytest.mark.parametrize("name", REAL)
@@ -76,23 +82,36 @@ def test_real_model(real_models, name, tmp_path):
     if name == "selfie_segmentation.onnx":  # It finds no one in noise.
         from PIL import Image
 
-        photo = Image.open(real_models / "photos" / "astronaut.png").convert("RGB").resize((256, 256))
+        photo = (
+            Image.open(real_models / "photos" / "astronaut.png").convert("RGB").resize((256, 256))
+        )
         inputs = {"pixel_values": np.asarray(photo, np.float32).transpose(2, 0, 1)[None] / 255}
     check(real_models / name, inputs, tmp_path)
 
 
 def test_real_fp16_model(real_models, tmp_path):
-    model, inputs = real_models / "squeezenet_fp16.onnx", real_model_inputs(real_models, "squeezenet_fp16.onnx")
+    model, inputs = (
+        real_models / "squeezenet_fp16.onnx",
+        real_model_inputs(real_models, "squeezenet_fp16.onnx"),
+    )
     package = compile_package(model, tmp_path / "model.mlpackage")
     assert not package.find("cast")
     assert_close_in_fp16(run(package.path, inputs), onnx_runtime(model, inputs))
 
 
 def test_real_quantized_model(real_models, tmp_path):
-    model, inputs = real_models / "micro_kws_qdq.onnx", real_model_inputs(real_models, "micro_kws_qdq.onnx")
-    package = compile_package(model, tmp_path / "model.mlpackage", "--precision", "fp32", *shape_options(inputs))
+    model, inputs = (
+        real_models / "micro_kws_qdq.onnx",
+        real_model_inputs(real_models, "micro_kws_qdq.onnx"),
+    )
+    package = compile_package(
+        model, tmp_path / "model.mlpackage", "--precision", "fp32", *shape_options(inputs)
+    )
     assert {"quantize", "dequantize", "constexpr_affine_dequantize"} <= set(package.types)
-    (actual,), (expected,) = run(package.path, inputs).values(), onnx_runtime(model, inputs).values()
+    (actual,), (expected,) = (
+        run(package.path, inputs).values(),
+        onnx_runtime(model, inputs).values(),
+    )
     np.testing.assert_allclose(actual, expected, atol=1.01 / 255)
 
 
@@ -125,7 +144,9 @@ def test_face_swap_generator(tmp_path):
         nn, functional = torch.nn, torch.nn.functional
 
         def conv(inputs, outputs, kernel, stride=1):
-            return nn.Sequential(nn.ReflectionPad2d(kernel // 2), nn.Conv2d(inputs, outputs, kernel, stride))
+            return nn.Sequential(
+                nn.ReflectionPad2d(kernel // 2), nn.Conv2d(inputs, outputs, kernel, stride)
+            )
 
         class StyledConv(nn.Module):
             """A convolution, then adaptive instance norm."""
@@ -144,9 +165,13 @@ def test_face_swap_generator(tmp_path):
         class Generator(nn.Module):
             def __init__(self):
                 super().__init__()
-                self.down = nn.Sequential(conv(3, 16, 7), nn.InstanceNorm2d(16), nn.LeakyReLU(0.2), conv(16, 32, 3, 2))
+                self.down = nn.Sequential(
+                    conv(3, 16, 7), nn.InstanceNorm2d(16), nn.LeakyReLU(0.2), conv(16, 32, 3, 2)
+                )
                 self.blocks = nn.ModuleList(StyledConv() for _ in range(4))
-                self.up = nn.Sequential(conv(32, 16, 3), nn.LeakyReLU(0.2), conv(16, 3, 7), nn.Tanh())
+                self.up = nn.Sequential(
+                    conv(32, 16, 3), nn.LeakyReLU(0.2), conv(16, 3, 7), nn.Tanh()
+                )
 
             def forward(self, face, identity):
                 x = self.down(face)
