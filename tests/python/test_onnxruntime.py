@@ -1,3 +1,5 @@
+import importlib
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -70,3 +72,9 @@ def test_the_backend_adapter_runs_models_and_nodes(model):
         pippin.backend.run_model(onnx.load_from_string(model), [x])["best"], x.argmax(1)
     )
     assert np.array_equal(pippin.backend.run_node(node("Neg", "x"), [x])[0], -x)
+
+
+def test_install_serves_later_imports(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", onnxruntime)  # So that it is put back.
+    ort.install()
+    assert importlib.import_module("onnxruntime").InferenceSession is ort.InferenceSession

@@ -243,7 +243,9 @@ Value pad(Builder& b, Value x, const Shape& before, const Shape& after, PadMode 
 
 Value depth_to_space(Builder& b, Value x, int64_t block, bool channels_first) {
   require_image(x, block);
-  const Dim n = x.dim(0), h = x.dim(2), w = x.dim(3);
+  const Dim& n = x.dim(0);
+  const Dim& h = x.dim(2);
+  const Dim& w = x.dim(3);
   const Dim c = floor_div(x.dim(1), Dim(block) * block);
   const Value blocks =
       channels_first ? b.transpose(b.reshape(x, {n, c, block, block, h, w}), {0, 1, 4, 2, 5, 3})
@@ -253,7 +255,8 @@ Value depth_to_space(Builder& b, Value x, int64_t block, bool channels_first) {
 
 Value space_to_depth(Builder& b, Value x, int64_t block, bool channels_first) {
   require_image(x, block);
-  const Dim n = x.dim(0), c = x.dim(1);
+  const Dim& n = x.dim(0);
+  const Dim& c = x.dim(1);
   const Dim h = floor_div(x.dim(2), block), w = floor_div(x.dim(3), block);
   const Value blocks =
       b.transpose(b.reshape(x, {n, c, h, block, w, block}),
