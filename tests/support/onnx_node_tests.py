@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
+
+Arrays = dict[str, NDArray[Any]]
 
 FOLDER = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
 TYPES = "FLOAT FLOAT16 BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64"
@@ -18,25 +22,25 @@ class Case:
     model: onnx.ModelProto
 
     @property
-    def op(self):
+    def op(self) -> str | None:
         """The operator under test; None if the model spells it out in others."""
         nodes = self.model.graph.node
         return nodes[0].op_type if len(nodes) == 1 and "_expanded" not in self.name else None
 
-    def uses_only(self, types):
+    def uses_only(self, types: set[int]) -> bool:
         values = [*self.model.graph.input, *self.model.graph.output]
         return all(value.type.tensor_type.elem_type in types for value in values) and not any(
             node.domain for node in self.model.graph.node
         )
 
-    def arrays(self, kind):
+    def arrays(self, kind: str) -> Arrays:
         folder = FOLDER / self.name / "test_data_set_0"
         return {
             value.name: numpy_helper.to_array(onnx.load_tensor(folder / f"{kind}_{i}.pb"))
             for i, value in enumerate(getattr(self.model.graph, kind))
         }
 
-    def as_exported(self):
+    def as_exported(self) -> tuple[onnx.ModelProto, Arrays]:
         """The model and inputs as an exporter would write them: weights and sizes are constants."""
         model = onnx.ModelProto()
         model.CopyFrom(self.model)
@@ -46,10 +50,10 @@ class Case:
         return model, inputs
 
 
-def all_cases():
+def all_cases() -> list[Case]:
     return [Case(path.parent.name, onnx.load(path)) for path in sorted(FOLDER.glob("*/model.onnx"))]
 
 
-def tolerance_for(arrays):
-    """Some expected values were typed in to four digits, or computed in half precision."""
+def tolerance_for(arrays: Arrays) -> float:
+    """Some expected values were typed in to a few digits, or computed in half precision."""
     return 2e-3 if any(array.dtype == np.float16 for array in arrays.values()) else 1e-4

@@ -1,13 +1,15 @@
 """The onnx package's node tests: each gives the right answer, or is refused by name."""
 
 import re
+import subprocess
 
 import numpy as np
 import pytest
 from onnx import TensorProto, numpy_helper
-from support.cli import assert_agrees, refusal, run
+from support.cli import PIPPIN, assert_agrees, refusal, run
 from support.onnx_models import onnx_runtime, save
 from support.onnx_node_tests import CORE_TYPES, FOLDER, all_cases, tolerance_for
+from validate_mlpackage import package_faults
 
 ALL = all_cases()
 CASES = [case for case in ALL if case.uses_only(CORE_TYPES | {TensorProto.DOUBLE})]
@@ -77,3 +79,29 @@ def test_at_least_97_percent_give_the_stored_answer():
     assert len(core) > 1300
     others = [c for c in core if expected_refusal(c) or re.match(JUDGED_BY_ONNX_RUNTIME, c.name)]
     assert len(others) <= 0.03 * len(core)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, id=case.name[5:], marks=[] if i % 10 == 0 else [pytest.mark.slow])
+        for i, case in enumerate(CASES)
+        if not expected_refusal(case) and case.uses_only(CORE_TYPES)
+    ],
+)
+def test_case_through_core_ml(case, tmp_path):
+    """What lowers gives a valid package and the same answer; the rest says what blocks it."""
+    expected = expected_outputs(case)
+    forms = [(case.model, case.arrays("input"))]
+    if case.op and len(case.model.graph.input) > 1:
+        forms.append(case.as_exported())
+    for model, inputs in forms:
+        package = tmp_path / "model.mlpackage"
+        command = [PIPPIN, "compile", save(model, tmp_path), "-o", package, "--precision", "fp32"]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode == 0:
+            assert list(package_faults(package, strict=True)) == []
+            assert_agrees(run(package, inputs), expected, tolerance_for(expected))
+        else:
+            assert result.returncode == 2, result.stderr
+            assert "Core ML" in result.stderr

@@ -56,6 +56,7 @@ const LoweringTable& lowering_table() {
     add_matmul_lowerings(table);
     add_norm_lowerings(table);
     add_quantize_lowerings(table);
+    add_recurrent_lowerings(table);
     add_reduce_lowerings(table);
     add_resample_lowerings(table);
     add_window_lowerings(table);

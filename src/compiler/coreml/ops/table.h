@@ -71,6 +71,7 @@ void add_layout_lowerings(LoweringTable& table);
 void add_matmul_lowerings(LoweringTable& table);
 void add_norm_lowerings(LoweringTable& table);
 void add_quantize_lowerings(LoweringTable& table);
+void add_recurrent_lowerings(LoweringTable& table);
 void add_reduce_lowerings(LoweringTable& table);
 void add_resample_lowerings(LoweringTable& table);
 void add_window_lowerings(LoweringTable& table);
