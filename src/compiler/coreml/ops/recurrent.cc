@@ -31,7 +31,7 @@ Tensor sum_of(const Tensor& a, const Tensor& b) {
 Vars native_layer(const Recurrent& op, const Site& site, const Var& x) {
   MilBuilder& mil = site.mil;
   const bool is_lstm = op.kind == RecurrentKind::kLstm;
-  const DType dtype = mil.supports(mil::Opset::kIos17) ? x.dtype : DType::kF32;
+  const DType dtype = mil.supports(mil::Opset::kCoreML7) ? x.dtype : DType::kF32;
   const auto given = [&](int index) { return *site.node.input(index).constant(); };
   const auto weight = [&](std::string_view name, const Tensor& gates) {
     // MIL has the forget gate before the output gate.
