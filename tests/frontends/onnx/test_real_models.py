@@ -219,4 +219,6 @@ def test_trained_resnet_names_a_photo_through_its_package(real_models, tmp_path)
         *("--mean", "0.485,0.456,0.406", "--std", "0.229,0.224,0.225", "--labels", labels),
     )
     names = [name for name in labels.read_text().splitlines() if name in result.stdout]
-    assert min(names, key=result.stdout.index) == "military uniform"
+    # Grace Hopper in her Navy jacket. ONNX Runtime gives these two 32% and 25%, and the next 8%.
+    best = sorted(names, key=result.stdout.index)[:2]
+    assert best == ["suit, suit of clothes", "military uniform"]
