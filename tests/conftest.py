@@ -18,7 +18,7 @@ def real_models():
 
 @pytest.fixture(scope="session")
 def zoo():
-    """A function from a zoo model's name to its files' stem, which exports them if they are missing.
+    """A function from a zoo model's name to its files' stem, which exports them if need be.
 
     `zoo("resnet18").with_suffix(".onnx")`; the others end in .pt2, .in.npz and .out.npz.
     """

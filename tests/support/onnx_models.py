@@ -46,7 +46,7 @@ def node(op, inputs, outputs="y", **attributes):
 
 
 def declare(name, like):
-    """`like` is an array, a (dtype, shape) whose sizes may be names or None, or None for unknown."""
+    """`like` is an array, a (dtype, shape) whose sizes may be names or None, or None."""
     if like is None:
         return onnx.ValueInfoProto(name=name)
     dtype, shape = like if isinstance(like, tuple) else (like.dtype, like.shape)

@@ -93,7 +93,9 @@ def test_initializers_listed_as_inputs_or_unused(tmp_path):
     assert_agrees(run(save(model, tmp_path), {"x": X}), {"y": X @ W})
 
 
-@pytest.mark.parametrize("dtype", "f2 f4 f8 i1 u1 i2 u2 i4 u4 i8 u8 ?".split())
+@pytest.mark.parametrize(
+    "dtype", ["f2", "f4", "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "?"]
+)
 def test_weights_in_typed_fields(dtype, tmp_path):
     values = np.array([0, 1, -2, 100]).astype(dtype)
     tensor = helper.make_tensor("", helper.np_dtype_to_tensor_dtype(values.dtype), [4], values)

@@ -9,9 +9,15 @@ from validate_mlpackage import package_faults
 
 def layer(op, steps, folder, **options):
     gates = {"LSTM": 4, "GRU": 3, "RNN": 1}[op] * 5
-    weights = {"w": floats(2, gates, 4) / 2, "r": floats(2, gates, 5) / 2, "b": floats(2, 2 * gates)}
+    weights = {
+        "w": floats(2, gates, 4) / 2,
+        "r": floats(2, gates, 5) / 2,
+        "b": floats(2, 2 * gates),
+    }
     outputs = "y h c" if op == "LSTM" else "y h"
-    nodes = [node(op, "x w r b _ start", outputs, hidden_size=5, direction="bidirectional", **options)]
+    nodes = [
+        node(op, "x w r b _ start", outputs, hidden_size=5, direction="bidirectional", **options)
+    ]
     inputs = {"x": (np.float32, [steps, 3, 4]), "start": floats(2, 3, 5)}
     return save(make_model(nodes, inputs, outputs, weights), folder)
 
