@@ -35,7 +35,8 @@ Vars native_layer(const Recurrent& op, const Site& site, const Var& x) {
   const auto given = [&](int index) { return *site.node.input(index).constant(); };
   const auto weight = [&](std::string_view name, const Tensor& gates) {
     // MIL has the forget gate before the output gate.
-    return Argument::constant(name, mil.constant(is_lstm ? reorder_gates(gates, {0, 2, 1, 3}) : gates, dtype));
+    return Argument::constant(
+        name, mil.constant(is_lstm ? reorder_gates(gates, {0, 2, 1, 3}) : gates, dtype));
   };
   Arguments arguments = {{"x", cast(x, dtype)},
                          {"initial_h", cast(site.input(5), dtype)},
@@ -63,7 +64,9 @@ Vars unrolled_gru(const Recurrent& op, const Site& site, const Var& x) {
   const auto gates = [&](const Var& all, int first, int count) {
     return slice(all, 1, width * first, width * count);
   };
-  const auto recall = [&](const Var& state) { return matmul(state, site.input(2), true) + site.input(4); };
+  const auto recall = [&](const Var& state) {
+    return matmul(state, site.input(2), true) + site.input(4);
+  };
   const Var projected = matmul(x, site.input(1), true) + site.input(3);
   Var hidden = site.input(5);
   Vars steps;
@@ -72,7 +75,8 @@ Vars unrolled_gru(const Recurrent& op, const Site& site, const Var& x) {
     const Var recalled = recall(hidden);
     const Var opened = unary("sigmoid", gates(input, 0, 2) + gates(recalled, 0, 2));
     const Var update = gates(opened, 0, 1), reset = gates(opened, 1, 1);
-    const Var past = op.reset_after ? reset * gates(recalled, 2, 1) : gates(recall(reset * hidden), 2, 1);
+    const Var past =
+        op.reset_after ? reset * gates(recalled, 2, 1) : gates(recall(reset * hidden), 2, 1);
     const Var candidate = unary("tanh", gates(input, 2, 1) + past);
     hidden = candidate + update * (hidden - candidate);
     steps.push_back(with_rank(hidden, 3));
