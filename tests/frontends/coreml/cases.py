@@ -94,6 +94,8 @@ class Batch:
         }
         name = f"ios{ios}.mlpackage" if ios >= 15 else "network.mlmodel"
         self.package = save_program(folder / name, build, placeholders, ios)
+        if ios < 15:  # coremltools describes every input of a network as f32.
+            features = {name: array.astype(np.float32) for name, array in features.items()}
         self.outputs = run(self.package, features)
 
     def results(self, index):

@@ -257,7 +257,7 @@ void add_shape_layers(LayerTable& table) {
   table.add(1120, "squeeze", [](const Layer& layer) {
     enum { kAll = 2 };
     if (layer.params.flag(kAll)) return layer.run("squeeze", {{"x", layer.input()}});
-    return squeeze(layer.b, layer.input(), layer.params.integers(kAxis));
+    return layer.run("squeeze", {{"x", layer.input()}, {"axes", layer.params.integers(kAxis)}});
   });
   table.add(1125, "expandDims", [](const Layer& layer) {
     return unsqueeze(layer.b, layer.input(), layer.params.integers(kAxis));
