@@ -82,7 +82,8 @@ void import_squeeze(Call& call, Builder& b) {
   }
   const auto& outputs = call.op().outputs;
   const bool declared = !outputs.empty() && outputs[0].type.kind == mil::Type::Kind::kTensor;
-  if (declared ? outputs[0].type.shape.size() + units.size() < x.shape().size() : call.has("axes")) {
+  if (declared ? outputs[0].type.shape.size() + units.size() < x.shape().size()
+               : call.has("axes")) {
     units.insert(units.end(), open.begin(), open.end());
   }
   call.bind(units.empty() ? x : squeeze(b, x, units));

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 from coremltools.converters.mil.mil import Function
-
 from frontends.coreml.packages import ct, mb, save_program, types
 from support.cli import run
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 import torch
-from torch.nn import functional as F
-
 from frontends.coreml.cases import Case, listed, op
 from frontends.coreml.packages import floats, ints, mb, types
+from torch.nn import functional as F
 
 X = floats(2, 3, 4)
 Y = floats(3, 1, seed=1)
@@ -68,7 +67,18 @@ def elementwise():
 
 
 def reductions():
-    for name in "l1_norm l2_norm log_sum log_sum_exp max mean min prod sum sum_square".split():
+    for name in [
+        "l1_norm",
+        "l2_norm",
+        "log_sum",
+        "log_sum_exp",
+        "max",
+        "mean",
+        "min",
+        "prod",
+        "sum",
+        "sum_square",
+    ]:
         yield op(f"reduce_{name}", np.abs(X), axes=[-1, 0], keep_dims=True)
         yield op(f"reduce_{name}", POSITIVE)
     for kind in ["reduce_argmax", "reduce_argmin"]:

@@ -4,7 +4,6 @@ import shutil
 
 import numpy as np
 import pytest
-
 from support.cli import CACHE, assert_agrees, run
 
 CONVERTED = CACHE / "coremltools"
@@ -47,7 +46,6 @@ def convert_once(name):
         return folder
 
     import torch
-
     from frontends.coreml.architectures import example
     from frontends.coreml.packages import convert, ct
 

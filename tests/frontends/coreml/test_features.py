@@ -5,10 +5,9 @@ import pytest
 import torch
 from coremltools.converters.mil.mil import get_new_symbol
 from coremltools.optimize import coreml as optimize
-from torch import nn
-
 from frontends.coreml.packages import convert, ct, floats, mb, operation_types, save_program, types
 from support.cli import ONE_OP, assert_agrees, pippin, psnr, refusal, run
+from torch import nn
 
 X = floats(1, 3, 12, 16)
 

@@ -5,7 +5,6 @@ import zipfile
 
 import numpy as np
 import pytest
-
 from frontends.coreml.packages import ct, floats, mb, save_program
 from support.cli import assert_agrees, refusal, run
 

@@ -5,18 +5,47 @@ import pytest
 import torch
 from coremltools.models import datatypes
 from coremltools.models.neural_network import NeuralNetworkBuilder, quantization_utils
-from torch.nn import functional as F
-
 from frontends.coreml.cases import Batch, expected_results
 from frontends.coreml.op_cases import CASES
 from frontends.coreml.packages import ct, floats
 from support.cli import ONE_OP, assert_agrees, refusal, run
+from torch.nn import functional as F
 
 # Operations that coremltools cannot put in a NeuralNetwork, or for which it needs a layer that
 # Pippin does not read.
-LEFT_OUT = """affine resample resize_nearest_neighbor crop_resize cond while_loop lists scatter
-    scatter_nd scatter_along_axis non_zero one_hot reverse_sequence range_1d conv_quantized
-    gru lstm rnn non_maximum_suppression space_to_batch batch_to_space""".split()
+LEFT_OUT = [
+    "affine",
+    "resample",
+    "resize_nearest_neighbor",
+    "crop_resize",
+    "cond",
+    "while_loop",
+    "lists",
+    "scatter",
+    "scatter_nd",
+    "scatter_along_axis",
+    "non_zero",
+    "one_hot",
+    "reverse_sequence",
+    "range_1d",
+    "conv_quantized",
+    "gru",
+    "lstm",
+    "rnn",
+    "non_maximum_suppression",
+    "space_to_batch",
+    "batch_to_space",
+]
+
+
+def is_changed_by_the_converter(case):
+    """Whether the network that coremltools writes computes something else than the operation."""
+    constants = case.constants
+    no_fp16 = constants.get("dtype") == "fp16"
+    no_scalars = case.name == "gather" and case.inputs["indices"].ndim == 0
+    made_empty = case.name == "slice_by_size"  # Begin -2 and size 2 become the bounds -2 and 0.
+    made_bilinear = "nearest" in case.name and constants.get("scale_factor_height") == 1.5
+    return no_fp16 or no_scalars or made_empty or made_bilinear
 
 
 def fits_a_network(case):
@@ -26,7 +55,7 @@ def fits_a_network(case):
     return 15 in case.ios and not (case.name in LEFT_OUT or computed_bounds or volume or half_pixel)
 
 
-NETWORK_CASES = [case for case in CASES if fits_a_network(case)]
+NETWORK_CASES = [c for c in CASES if fits_a_network(c) and not is_changed_by_the_converter(c)]
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,6 @@ import functools
 
 import pytest
 from coremltools.converters.mil.mil.ops.registry import SSAOpRegistry
-
 from frontends.coreml.cases import RELEASES, Batch, expected_results
 from frontends.coreml.op_cases import CASES
 from frontends.coreml.packages import operation_types

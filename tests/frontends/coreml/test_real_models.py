@@ -4,7 +4,6 @@ import numpy as np
 import onnxruntime
 import pytest
 from PIL import Image
-
 from support.cli import assert_agrees, pippin, psnr, run
 
 # Left, top, right and bottom of the face, as shares of the photo.

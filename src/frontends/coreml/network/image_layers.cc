@@ -266,7 +266,7 @@ Value import_unary(const Layer& layer) {
     case kInverse: return (x + epsilon).apply(UnaryKind::kReciprocal);
     case kPower: return x.apply(BinaryKind::kPow, params.real(kAlpha));
     case kExp: return x.apply(UnaryKind::kExp);
-    case kLog: return x.apply(UnaryKind::kLog);
+    case kLog: return (x + params.real(kEpsilon)).apply(UnaryKind::kLog);
     case kAbs: return x.apply(UnaryKind::kAbs);
     case kThreshold: return x.apply(BinaryKind::kMax, params.real(kAlpha));
     default: fail("it has the unknown function {}", params.integer(kType));
