@@ -21,6 +21,7 @@ class InspectCommand : public Command {
     options.flag("--ir", "Print the optimized graph as text", ir_);
     options.add({"--html", "FILE", "Also write a self-contained report to open in a browser"},
                 html_);
+    inputs_.declare(options);
     compile_.declare(options);
   }
 
@@ -30,7 +31,10 @@ class InspectCommand : public Command {
     const CompileOptions options = compile_.resolve(loaded.function(model_.function));
     const Inspection inspection = inspect_model(loaded, options, model_.function);
     print_notes(inspection.notes);
-    if (!html_.empty()) write_file(html_, html_report(loaded, inspection, options));
+    if (!html_.empty()) {
+      const ReportOptions report{options, inputs_.read(loaded, loaded.function(model_.function), options.shapes)};
+      write_file(html_, html_report(loaded, inspection, report));
+    }
     fmt::print("{}", model_.json ? to_json(inspection) : to_string(inspection));
     return kFine;
   }
@@ -43,6 +47,7 @@ class InspectCommand : public Command {
   }
 
   ModelFlags model_;
+  InputFlags inputs_;
   CompileFlags compile_;
   std::string html_;
   bool ir_ = false;

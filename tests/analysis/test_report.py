@@ -6,9 +6,11 @@ import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 from support.cli import pippin
-from support.hazards import chain_model, unmasked_slice_package
+from support.hazards import chain_model, named, unmasked_slice_package
+from support.onnx_models import make_model, node, save
 
 BROWSER = shutil.which("chromium")
 pytestmark = pytest.mark.skipif(not BROWSER, reason="Chromium is not installed")
@@ -106,3 +108,23 @@ def test_five_thousand_layers_can_be_scrolled_and_searched(tmp_path):
     assert page["most"] < 1000
     assert page["last"] == "layer5000"
     assert page["found"] == ["layer432", *(f"layer432{i}" for i in range(10))]
+
+
+def test_the_costliest_and_the_least_accurate_layers(tmp_path):
+    nodes = [
+        named("calm", node("Tanh", "x", "a")),
+        named("heavy", node("MatMul", "a w", "b")),
+        named("blow", node("Exp", "b")),
+    ]
+    inputs = {"x": np.ones((1, 64), np.float32)}
+    model = save(make_model(nodes, inputs, constants={"w": np.full((64, 64), 0.5, "f4")}), tmp_path)
+    np.savez(tmp_path / "in.npz", **inputs)
+    script = """
+        const accuracy = texts("#rows .row > :last-child");
+        const first = (order) => (set("order", "value", order, "change"), names()[0]);
+        return { accuracy, cost: first("cost"), error: first("error") };"""
+    page = in_browser(model, "-i", tmp_path / "in.npz", script=script)
+    assert (page["cost"], page["error"]) == ("heavy", "blow")
+    _, calm, heavy, blow = page["accuracy"]
+    assert 60 < int(calm.removesuffix(" dB")) < 100 and heavy.endswith(" dB")
+    assert blow == "overflow"

@@ -15,7 +15,13 @@ const $ = (id) => document.getElementById(id);
 const sum = (items, value) => items.reduce((total, item) => total + value(item), 0);
 const largest = (items, value) => items.reduce((most, item) => Math.max(most, value(item)), 0);
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-const percent = (share) => `${(100 * share).toFixed(share > 0 && share < 1 ? 1 : 0)}%`;
+
+// Rounding must not show a part as the whole or as nothing.
+function percent(share) {
+  if (share > 0 && share < 0.001) return "<0.1%";
+  if (share > 0.999 && share < 1) return ">99.9%";
+  return `${Number((100 * share).toFixed(1))}%`;
+}
 
 function scaled(value, unit) {
   const power = Math.min(4, Math.floor(Math.log10(Math.max(value, 1)) / 3));
@@ -99,6 +105,7 @@ function linkByName(name) {
 
 const badge = (kind, text) => element("span", `badge ${kind}`, text);
 const backendBadge = (backend) => badge(backend, BACKEND_NAMES[backend]);
+const withCode = (text) => text.split("`").map((part, i) => (i % 2 ? element("span", "mono", part) : part));
 const pair = (left, right) => element("p", "pair", left, right);
 const fact = (name, value) => (value ? [element("dt", "", name), element("dd", "", value)] : []);
 
@@ -110,7 +117,7 @@ function showFigures() {
     ["Arithmetic", scaled(totalFlops, "FLOP")],
     ["Weights", scaled(report.weight_bytes, "B")],
     ["Oldest OS", report.oldest_os],
-    ["Neural Engine, estimated", share !== undefined && percent(share)],
+    ["Neural Engine, estimated", share !== undefined && `about ${Math.round(100 * share)}%`],
   ];
   for (const [name, value] of figures) {
     if (value) $("figures").append(element("div", "", ...fact(name, value)));
@@ -145,7 +152,7 @@ function showFindings() {
       element("p", "", badge(severity, severity), element("b", "", id)),
       nodes.length && links(nodes, linkByName),
       element("p", "", message),
-      element("p", "dim", `Fix: ${fix}`, source && ` (${source})`)));
+      element("p", "dim", ...withCode(`Fix: ${fix}`), source && ` (${source})`)));
   }
   if (!kinds.size) $("findings").append(element("p", "", badge("good", "clean"), "No rule applies."));
 }
@@ -171,16 +178,15 @@ function showInterface() {
 
 function meter(kind, fraction, text) {
   const bar = element("i", "");
-  bar.style.width = percent(Math.max(0, Math.min(fraction, 1)));
+  bar.style.width = `${100 * Math.max(0, Math.min(fraction, 1))}%`;
   return element("span", `meter ${kind}`, bar, text);
 }
 
-// The file has no infinity: an exact result is null, and an overflow has a flag.
-const psnr = (layer) => (layer.overflows ? 0 : layer.psnr_db ?? Infinity);
+const psnr = (layer) => (layer.non_finite ? 0 : Math.max(layer.psnr_db, 0));
 
 function accuracyText(layer) {
-  if (layer.overflows) return "overflow";
-  return layer.psnr_db === null ? "exact" : `${layer.psnr_db.toFixed(0)} dB`;
+  if (layer.non_finite) return layer.overflows ? "overflow" : "inf, NaN";
+  return layer.psnr_db >= report.exact_psnr_db ? "exact" : `${layer.psnr_db.toFixed(0)} dB`;
 }
 
 function accuracyMeter(layer) {
@@ -268,11 +274,11 @@ function draw() {
 function arrange() {
   const query = $("search").value.toLowerCase(), order = $("order").value;
   const matches = (layer) => `${layer.name} ${layer.op} ${layer.source_op}`.toLowerCase().includes(query);
-  const accuracy = (layer) => (isMeasured(layer) ? Math.min(psnr(layer), 1e3) : 1e4);
+  const accuracy = (layer) => (isMeasured(layer) ? psnr(layer) : 2 * report.exact_psnr_db);
   shown = query || order !== "run" ? layers.filter(matches) : layers;
   if (order === "cost") shown.sort((a, b) => b.flops - a.flops);
   if (order === "error") shown.sort((a, b) => accuracy(a) - accuracy(b));
-  $("count").textContent = (query ? `${shown.length} of ` : "") + counted(layers.length, "row");
+  $("count").textContent = (query ? `${shown.length} of ` : "") + counted(layers.length, "node");
   $("graph").style.setProperty("--gutter", `${36 + (shown === layers ? (laneCount - 1) * laneWidth : 0)}px`);
   $("sheet").style.height = `${shown.length * ROW_HEIGHT}px`;
   $("viewport").scrollTop = 0;

@@ -1,8 +1,11 @@
 #include "analysis/report/report.h"
 
 #include <filesystem>
+#include <map>
 
+#include "analysis/check/check.h"
 #include "analysis/json.h"
+#include "analysis/layer_errors.h"
 #include "compiler/summary.h"
 #include "ir/cost.h"
 #include "ir/ops/core.h"
@@ -20,10 +23,41 @@ int64_t stored_bytes(const Tensor& weight) {
   return weight.size() * size_of(weight.stored_dtype());
 }
 
+std::string type_text(Value value, const Bindings& sizes) {
+  return printable(to_string(TensorType{value.dtype(), value.shape().substitute(sizes)}));
+}
+
+struct Accuracy {
+  std::map<std::string, LayerError> layers;  // By name.
+  std::string note;                          // How it was measured, or why it was not.
+};
+
+Accuracy measure_accuracy(const LoadedModel& loaded, const Function& function,
+                          const ReportOptions& options) {
+  if (loaded.format == Format::kProgram) {
+    return {.note = "A program has no fp32 weights left: for accuracy, inspect its source model."};
+  }
+  Accuracy accuracy{.note = fmt::format(
+                        "Accuracy is each layer's simulated Core ML result against fp32, on {}.",
+                        options.inputs ? "the given inputs" : "seeded random inputs")};
+  try {
+    Notes ignored;
+    const Tensors inputs = options.inputs
+                               ? *options.inputs
+                               : seeded_inputs(loaded, function, options.compile.shapes, ignored);
+    for (const LayerError& layer : measure_layers(loaded, function, inputs, options.compile)) {
+      accuracy.layers.emplace(layer.source.name, layer);
+    }
+  } catch (const Error& error) {
+    accuracy.note = fmt::format("Accuracy was not measured: {}", error.what());
+  }
+  return accuracy;
+}
+
 // The inputs, then the nodes of each partition. The nodes left out are weights and sizes.
 class LayerTable {
  public:
-  LayerTable(const Graph& graph, const Partitions& partitions)
+  LayerTable(const Graph& graph, const Partitions& partitions, const Accuracy& accuracy)
       : sizes_(first_sizes(partitions)), row_of_(graph.nodes().size(), -1) {
     for (const auto& [name, value] : graph.inputs()) {
       JsonValue row = describe(value.producer());
@@ -34,7 +68,13 @@ class LayerTable {
     for (size_t index = 0; index < partitions.size(); ++index) {
       const Partition& partition = partitions[index];
       for (size_t i = 0; i < partition.nodes.size(); ++i) {
-        JsonValue row = describe(graph.nodes()[partition.nodes[i]]);
+        const Node node = graph.nodes()[partition.nodes[i]];
+        JsonValue row = describe(node);
+        if (const auto found = accuracy.layers.find(node.source().name); found != accuracy.layers.end()) {
+          row.set("psnr_db", found->second.result.psnr_db);
+          row.set("non_finite", found->second.result.non_finite);
+          row.set("overflows", found->second.overflows());
+        }
         row.set("backend", to_string(partition.backend));
         row.set("partition", index);
         if (i < partition.reasons.size()) row.set("reason", partition.reasons[i]);
@@ -44,10 +84,6 @@ class LayerTable {
   }
 
   const JsonValue& rows() const { return rows_; }
-
-  std::string type_text(Value value) const {
-    return printable(to_string(TensorType{value.dtype(), value.shape().substitute(sizes_)}));
-  }
 
  private:
   JsonValue describe(Node node) {
@@ -59,7 +95,7 @@ class LayerTable {
       if (row < 0) weight_bytes += stored_bytes_behind(input);
     }
     std::vector<std::string> types;
-    for (const Value result : node.results()) types.push_back(type_text(result));
+    for (const Value result : node.results()) types.push_back(type_text(result, sizes_));
     row_of_[node.id()] = row_count_++;
 
     const Source& source = node.source();
@@ -85,10 +121,10 @@ class LayerTable {
   JsonValue rows_ = JsonValue::array();
 };
 
-JsonValue describe_ports(std::span<const NamedValue> ports) {
+JsonValue describe_ports(std::span<const NamedValue> ports, const Bindings& sizes) {
   JsonValue list = JsonValue::array();
   for (const auto& [name, value] : ports) {
-    list.push({{"name", printable(name)}, {"type", printable(to_string(value.type()))}});
+    list.push({{"name", printable(name)}, {"type", type_text(value, sizes)}});
   }
   return list;
 }
@@ -115,7 +151,7 @@ std::string for_script(std::string_view json) {
 }  // namespace
 
 std::string html_report(const LoadedModel& loaded, const Inspection& inspection,
-                        const CompileOptions& options) {
+                        const ReportOptions& options) {
   const Function& function = inspection.program.model().functions[inspection.function];
   int64_t weight_bytes = 0;
   for (const Node node : function.graph.nodes()) {
@@ -123,13 +159,17 @@ std::string html_report(const LoadedModel& loaded, const Inspection& inspection,
       weight_bytes += stored_bytes(constant->value);
   }
 
-  JsonValue data = as_json(check_model(loaded, {options}));
+  const Accuracy accuracy = measure_accuracy(loaded, loaded.model().functions[inspection.function], options);
+
+  JsonValue data = as_json(check_model(loaded, {options.compile}));
   data.set("name", file_name(loaded.path));
   data.set("weight_bytes", weight_bytes);
-  data.set("inputs", describe_ports(function.inputs()));
-  data.set("outputs", describe_ports(function.outputs()));
-  data.set("layers", LayerTable(function.graph, inspection.partitions).rows());
-  data.set("accuracy_note", "");
+  data.set("inputs", describe_ports(function.inputs(), {}));
+  data.set("outputs", describe_ports(function.outputs(), first_sizes(inspection.partitions)));
+  data.set("layers", LayerTable(function.graph, inspection.partitions, accuracy).rows());
+  data.set("accuracy_note", accuracy.note);
+  data.set("min_psnr_db", kDefaultMinPsnr);
+  data.set("exact_psnr_db", kExactPsnr);
 
   std::string page(kPage);
   return page.replace(page.find(kDataMark), kDataMark.size(), for_script(data.dump()));

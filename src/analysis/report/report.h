@@ -1,15 +1,19 @@
 // One self-contained page about a model: its interface, graph, cuts, findings, costs and errors.
 #pragma once
 
+#include <optional>
 #include <string>
 
-#include "analysis/check/check.h"
 #include "analysis/inspect.h"
 
 namespace pippin {
 
-// `options` are those that the inspection was made with.
+struct ReportOptions {
+  CompileOptions compile;         // Those that the inspection was made with.
+  std::optional<Tensors> inputs;  // For measuring each layer's error; seeded ones by default.
+};
+
 std::string html_report(const LoadedModel& loaded, const Inspection& inspection,
-                        const CompileOptions& options);
+                        const ReportOptions& options);
 
 }  // namespace pippin
