@@ -87,6 +87,13 @@ def test_a_finding_has_the_source_models_layer_name(tmp_path, ending, after):
     assert found == [("dim-over-16384", "/audio.0/Conv")]
 
 
+def test_a_layer_is_not_taken_for_its_numbered_namesake(tmp_path):
+    nodes = [named("Conv", node("Conv", "x w", "t")), named("Conv_1", node("Tanh", "t"))]
+    inputs, constants = {"x": (np.float32, [1, 1, 20000])}, {"w": floats(1, 1, 3)}
+    model = save(make_model(nodes, inputs, constants=constants), tmp_path)
+    assert findings(model, severity="warning") == [("dim-over-16384", "Conv")]
+
+
 def test_cuts_are_named_in_a_source_model_and_in_its_program(tmp_path):
     model, program = chain_model(tmp_path, "abcdef"), tmp_path / "chain.pippin"
     pippin("compile", model, "-o", program, *CUT)

@@ -216,6 +216,7 @@ const Case kCases[] = {
 
     {"fp16-constant-overflow", kWarning, "input x fp16[2]; y fp16[2] add x=x y=fp16[2]0,<-3e38|-65504>"},
     {"fp16-constant-overflow", kWarning, "input x fp16[1]; y fp16[1] cast x=fp32[1]<1e5|6e4> dtype='fp16'"},
+    {"fp16-constant-overflow", kWarning, "input x fp16[1]; m fp16[1] add x=x y=fp16[1]-3e38; y fp16[1] <minimum|maximum> x=m y=fp16[]-1e4"},
     {"fp16-softplus", kWarning, "input x <fp16|fp32>[4]; y <fp16|fp32>[4] softplus x=x"},
     {"fp16-logsumexp", kWarning, "input x fp16[4]; m fp16[] reduce_max x=x; d fp16[4] sub x=x y=m; y fp16[1] reduce_log_sum_exp x=<x|d>"},
     {"fp16-log-softmax", kWarning, "input x fp16[4]; p fp16[4] softmax x=x; y fp16[4] log x=<p|x>"},

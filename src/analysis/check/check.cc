@@ -46,10 +46,10 @@ void name_source_layers(const Graph& graph, Findings& findings) {
   }
   for (Finding& finding : findings) {
     if (finding.node.empty() || finding.is_about_an_edge()) continue;
-    auto found = sources.find(finding.node);
-    // A layer's later operations have a number added.
-    if (found == sources.end())
-      found = sources.find(finding.node.substr(0, finding.node.rfind('_')));
+    // A layer's later operations have words added.
+    std::string name = finding.node;
+    while (!sources.contains(name) && name.find('_') != std::string::npos) name.resize(name.rfind('_'));
+    const auto found = sources.find(name);
     if (found == sources.end() || found->second->name.empty()) continue;
     finding.node = found->second->name;
     finding.op_type = found->second->op_type;

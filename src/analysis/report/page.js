@@ -199,7 +199,8 @@ function accuracyMeter(layer) {
 function row(layer) {
   const finding = findingsByNode.get(layer.name)?.[0];
   const made = element("div", `row ${layer.backend}`,
-    element("span", "mono", finding && badge(finding.severity, finding.severity), layer.name),
+    element("span", "mono name", finding && badge(finding.severity, finding.severity),
+      element("bdi", "", layer.name)),
     element("span", "", layer.op),
     element("span", "mono dim", layer.type),
     layer.flops ? meter("", layer.flops / mostFlops, scaled(layer.flops, "")) : element("span", ""),

@@ -46,7 +46,8 @@ Accuracy measure_accuracy(const LoadedModel& loaded, const Function& function,
                                ? *options.inputs
                                : seeded_inputs(loaded, function, options.compile.shapes, ignored);
     for (const LayerError& layer : measure_layers(loaded, function, inputs, options.compile)) {
-      accuracy.layers.emplace(layer.source.name, layer);
+      const bool measured = !layer.result.type.empty();  // Only floats are.
+      if (measured) accuracy.layers.emplace(layer.source.name, layer);
     }
   } catch (const Error& error) {
     accuracy.note = fmt::format("Accuracy was not measured: {}", error.what());

@@ -1,6 +1,7 @@
 #include "compiler/coreml/builder.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/format.h"
 #include "compiler/coreml/literals.h"
@@ -283,6 +284,7 @@ std::vector<SourceRef> MilBuilder::finish(mil::Function& function) {
   for (const int id : outputs_) function.body.outputs.push_back(definitions_[id].name);
 
   std::vector<SourceRef> sources;
+  std::set<std::string> named_layers;
   const std::vector<bool> live = find_live_instructions();
   for (size_t i = 0; i < instructions_.size(); ++i) {
     if (!live[i]) continue;
@@ -290,7 +292,11 @@ std::vector<SourceRef> MilBuilder::finish(mil::Function& function) {
     mil::Operation& operation = instruction.operation;
     const bool is_constant = !instruction.role.empty();
     std::string wanted(layer_name(instruction.source, operation.type));
-    if (is_constant) wanted += fmt::format("_{}", instruction.role);
+    if (is_constant) {
+      wanted += fmt::format("_{}", instruction.role);
+    } else if (!named_layers.insert(wanted).second) {
+      wanted += fmt::format("_{}", operation.type);  // "Add_1" is likely to be another layer.
+    }
 
     for (const auto& [parameter, id] : instruction.operands) {
       operation.inputs[std::string(parameter)].push_back({.name = definitions_[id].name});

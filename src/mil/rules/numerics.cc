@@ -10,13 +10,14 @@ namespace pippin::mil::rules {
 namespace {
 
 std::string overflowing_constant(const Step& step) {
-  if (!step.result().is(DType::kF16)) return {};
+  const auto saturates = [](const Step* user) { return user->is_any_of("clip maximum"); };
+  if (!step.result().is(DType::kF16) || std::ranges::any_of(step.result().users, saturates)) return {};
   for (const auto& [parameter, values] : step.operands) {
     for (const double number : values[0]->numbers()) {
       // 65520 is where rounding first goes to infinity.
       if (std::abs(number) < 65520 || std::isnan(number)) continue;
       return fmt::format(
-          "its constant '{}' holds {:g}, which is infinite in fp16; a fully masked "
+          "its constant '{}' holds {:g}, beyond fp16's range; a fully masked "
           "row then gives NaN",
           printable(parameter), number);
     }
