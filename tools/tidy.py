@@ -23,6 +23,9 @@ PASSES = Path(os.environ.get("PIPPIN_CACHE", Path.home() / ".cache" / "pippin"))
 CLANG_TIDY = [str(ROOT / "tools" / "llvm.sh"), "clang-tidy"]
 # The flags in the compilation database may be GCC's.
 OPTIONS = ["--quiet", "--extra-arg=-Werror", "--extra-arg=-Wno-unknown-warning-option"]
+# GCC 12's std::stable_sort calls a function that it deprecates, and clang reports that. Hiding a
+# warning cannot undo a pass, so this is no part of the hash.
+HIDDEN = ["--extra-arg=-Wno-deprecated-declarations"]
 INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
 
@@ -58,7 +61,7 @@ def passes(source: Path, flags: list[str]) -> bool:
     record = PASSES / fingerprint(source, flags)
     if record.exists():
         return True
-    command = [*CLANG_TIDY, *OPTIONS, "-p", str(BUILD), str(source)]
+    command = [*CLANG_TIDY, *OPTIONS, *HIDDEN, "-p", str(BUILD), str(source)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout + result.stderr, flush=True)

@@ -32,7 +32,8 @@ class InspectCommand : public Command {
     const Inspection inspection = inspect_model(loaded, options, model_.function);
     print_notes(inspection.notes);
     if (!html_.empty()) {
-      const ReportOptions report{options, inputs_.read(loaded, loaded.function(model_.function), options.shapes)};
+      const ReportOptions report{
+          options, inputs_.read(loaded, loaded.function(model_.function), options.shapes)};
       write_file(html_, html_report(loaded, inspection, report));
     }
     fmt::print("{}", model_.json ? to_json(inspection) : to_string(inspection));

@@ -15,7 +15,12 @@ PLAN = (
     "Failed to build the model execution plan using a model architecture file "
     "'/Users/me/Library/Caches/0F1E/model.mlmodelc/model.mil' with error code: {}."
 )
-RANKS = "CoreML static output shape ({{1,1,1,{},1}}) and inferred shape ({{3200,1}}) have different ranks."
+RANKS = (
+    "CoreML static output shape ({{1,1,1,{},1}}) and inferred shape ({{3200,1}}) "
+    "have different ranks."
+)
+SDK = "error: unknown type name 'MPSGraphExecutableSerializationDescriptor'"
+PAD = "Padding for more than two dimensions only supports constant mode"
 PARTITIONS = "number of partitions supported by CoreML: {} number of nodes in the graph: 226"
 
 # The text, its role, its id, and a word of its meaning.
@@ -33,7 +38,7 @@ MESSAGES = [
     (PARTITIONS.format(16), "slow", "partition-fragmentation", "pieces"),
     (PARTITIONS.format(1), "noise", "", "not fragmented"),
     (PARTITIONS.format(0), "slow", "", "no part"),
-    ("unknown type name 'MPSGraphExecutableSerializationDescriptor'", "fatal", "mps-sdk-version", "SDK"),
+    (SDK, "fatal", "mps-sdk-version", "SDK"),
     ("assert failed: _mtl_device != nil", "fatal", "mps-no-device", "GPU"),
     ("Tests must be run on a concrete device", "fatal", "", "placeholder"),
     ("Error in declaring network.", "fatal", "rank-above-5", "rank 5"),
@@ -41,8 +46,8 @@ MESSAGES = [
     ("Required param 'pad' is missing", "fatal", "optional-param-required", "default"),
     ("Unknown opset \\'CoreML7\\'.", "fatal", "opset-newer-than-os", "newer OS"),
     ("the named input `y` must have the same data type", "fatal", "operand-types", "mixes"),
-    ("Padding for more than two dimensions only supports constant mode", "fatal", "pad-mode-limits", "axes"),
-]  # fmt: skip
+    (PAD, "fatal", "pad-mode-limits", "axes"),
+]
 
 
 def log_of(*messages):

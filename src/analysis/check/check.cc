@@ -48,7 +48,8 @@ void name_source_layers(const Graph& graph, Findings& findings) {
     if (finding.node.empty() || finding.is_about_an_edge()) continue;
     // A layer's later operations have words added.
     std::string name = finding.node;
-    while (!sources.contains(name) && name.find('_') != std::string::npos) name.resize(name.rfind('_'));
+    while (!sources.contains(name) && name.find('_') != std::string::npos)
+      name.resize(name.rfind('_'));
     const auto found = sources.find(name);
     if (found == sources.end() || found->second->name.empty()) continue;
     finding.node = found->second->name;

@@ -181,8 +181,10 @@ void locate_in_model(Explanation& explanation, const std::string& path,
   // A fault that no rule finds may be one that another converter made from this source model.
   std::optional<LoadedModel> source;
   const Format format = detect_format(path);
-  const bool loads = report.ok() && std::ranges::count(report.findings, "cannot-simulate", &Finding::id) == 0;
-  if (format == Format::kOnnx || format == Format::kTorchExport || (format == Format::kExecuTorch && loads)) {
+  const bool loads =
+      report.ok() && std::ranges::count(report.findings, "cannot-simulate", &Finding::id) == 0;
+  if (format == Format::kOnnx || format == Format::kTorchExport ||
+      (format == Format::kExecuTorch && loads)) {
     source = load_model(path);
   }
   for (Diagnosis& diagnosis : explanation.diagnoses) {

@@ -37,9 +37,9 @@ Accuracy measure_accuracy(const LoadedModel& loaded, const Function& function,
   if (loaded.format == Format::kProgram) {
     return {.note = "A program has no fp32 weights left: for accuracy, inspect its source model."};
   }
-  Accuracy accuracy{.note = fmt::format(
-                        "Accuracy is each layer's simulated Core ML result against fp32, on {}.",
-                        options.inputs ? "the given inputs" : "seeded random inputs")};
+  Accuracy accuracy{
+      .note = fmt::format("Accuracy is each layer's simulated Core ML result against fp32, on {}.",
+                          options.inputs ? "the given inputs" : "seeded random inputs")};
   try {
     Notes ignored;
     const Tensors inputs = options.inputs
@@ -71,7 +71,8 @@ class LayerTable {
       for (size_t i = 0; i < partition.nodes.size(); ++i) {
         const Node node = graph.nodes()[partition.nodes[i]];
         JsonValue row = describe(node);
-        if (const auto found = accuracy.layers.find(node.source().name); found != accuracy.layers.end()) {
+        if (const auto found = accuracy.layers.find(node.source().name);
+            found != accuracy.layers.end()) {
           row.set("psnr_db", found->second.result.psnr_db);
           row.set("non_finite", found->second.result.non_finite);
           row.set("overflows", found->second.overflows());
@@ -160,7 +161,8 @@ std::string html_report(const LoadedModel& loaded, const Inspection& inspection,
       weight_bytes += stored_bytes(constant->value);
   }
 
-  const Accuracy accuracy = measure_accuracy(loaded, loaded.model().functions[inspection.function], options);
+  const Accuracy accuracy =
+      measure_accuracy(loaded, loaded.model().functions[inspection.function], options);
 
   JsonValue data = as_json(check_model(loaded, {options.compile}));
   data.set("name", file_name(loaded.path));

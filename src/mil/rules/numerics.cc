@@ -11,7 +11,8 @@ namespace {
 
 std::string overflowing_constant(const Step& step) {
   const auto saturates = [](const Step* user) { return user->is_any_of("clip maximum"); };
-  if (!step.result().is(DType::kF16) || std::ranges::any_of(step.result().users, saturates)) return {};
+  if (!step.result().is(DType::kF16) || std::ranges::any_of(step.result().users, saturates))
+    return {};
   for (const auto& [parameter, values] : step.operands) {
     for (const double number : values[0]->numbers()) {
       // 65520 is where rounding first goes to infinity.
