@@ -66,7 +66,9 @@ def check_graph(seed, folder):
         try:
             pippin("compile", model, "-o", package, *target, precision)
         except AssertionError as refusal:
-            if not (lists_sizes and "Core ML cannot take all of the model" in str(refusal)):
+            # A program needs no Core ML for an input that it only passes on. A package does.
+            reason = "cannot take all" if lists_sizes else "rank 6 and a flexible size"
+            if reason not in str(refusal):
                 raise
         else:
             faults = list(package_faults(package, strict=True))
