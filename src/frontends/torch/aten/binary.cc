@@ -1,4 +1,6 @@
 // Element-wise functions of several operands, each a tensor or a Python number.
+#include <cmath>
+
 #include "frontends/torch/aten/common.h"
 
 namespace pippin::torch {
@@ -8,7 +10,17 @@ using enum BinaryKind;
 
 DType common_type(const Call& c) { return result_type({c["self"], c["other"]}); }
 
+bool is_beyond_half(const Operand& x) {
+  constexpr double kSmallestNormal = 0x1p-14;
+  const double magnitude = x.is_fixed_number() ? std::abs(x.as_number()) : 0;
+  return magnitude > Half::kMax || (0 < magnitude && magnitude < kSmallestNormal);
+}
+
 Term apply(Call& c, BinaryKind kind, DType dtype) {
+  // PyTorch scales half floats by a Python number in single precision.
+  if (dtype == DType::kF16 && (kind == kMul || kind == kDiv) && is_beyond_half(c["other"])) {
+    return apply(c, kind, DType::kF32).cast(dtype);
+  }
   return arithmetic(kind, c.value("self", dtype), c.value("other", dtype));
 }
 

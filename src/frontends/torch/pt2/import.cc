@@ -1,4 +1,5 @@
 // Turns the graph of a torch.export archive into the IR.
+#include <algorithm>
 #include <set>
 
 #include "eval/fold.h"
@@ -335,10 +336,12 @@ class FunctionBuilder {
       }
     }
     b_.set_source(Source{.name = name});
-    const Variable variable(is_state ? b_.input(name, type_of(tensor)) : b_.constant(tensor));
+    const bool is_taken = std::ranges::count(function_.graph.inputs(), name, &NamedValue::name) > 0;
+    const std::string input_name = is_taken ? "self." + name : name;
+    const Variable variable(is_state ? b_.input(input_name, type_of(tensor)) : b_.constant(tensor));
     sharers.emplace_back(name, variable);
     if (is_state) {
-      state_.emplace_back(name, variable);
+      state_.emplace_back(input_name, variable);
       function_.initial_state.push_back(tensor);
     }
     return variable;
