@@ -460,7 +460,6 @@ POOLS = [
     "strides=[2,2], pads=[1,1,1,1], ceil_mode=1",
     "strides=[3,4], ceil_mode=1",
     "dilations=[2,2], pads=[1,1,1,1]",
-    'auto_pad="SAME_UPPER", strides=[2,2]',
 ]
 for name, op in [
     ("max pool", "MaxPool<"),
@@ -473,6 +472,14 @@ for name, op in [
         [f"{op}kernel_shape=[3,2], {a}>(x)" for a in POOLS]
         + [f"{op}kernel_shape=[4,3], {POOLS[2]}>(x)"],
     )
+# From opset 19, ONNX Runtime miscounts the padding of an average if it differs between the axes.
+SAME = 'kernel_shape=[3,2], auto_pad="SAME_UPPER", strides=[2,2]>(x)'
+each(
+    "pools with same padding",
+    IMAGE,
+    [f"MaxPool<{SAME}", f"AveragePool<{SAME}", f"AveragePool<count_include_pad=1, {SAME}"],
+    opset=18,
+)
 each(
     "other pools",
     f"{IMAGE}, float[n,2,h] r, float[1,2,m,h,w] v",
@@ -630,9 +637,16 @@ def test_in_fp16_on_the_newest_target(graph, name):
     check(graph, name, "ios26", "fp16", flexible=False)
 
 
+OTHER_TARGETS = [
+    (target, precision)
+    for target in TARGETS
+    for precision in ["fp16", "fp32"]
+    if (target, precision) not in [("ios15", "fp32"), ("ios17", "fp32"), ("ios26", "fp16")]
+]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("precision", ["fp16", "fp32"])
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("target", "precision"), OTHER_TARGETS)
 @pytest.mark.parametrize("name", CASES)
-def test_on_every_target(graph, name, target, precision):
+def test_on_the_other_targets(graph, name, target, precision):
     check(graph, name, target, precision, flexible=target in ("ios16", "ios18"))
