@@ -4,7 +4,6 @@ import re
 
 import numpy as np
 import pytest
-
 from support.cli import pippin, pippin_json, psnr, refusal, run
 from support.onnx_models import floats, make_model, node, onnx_runtime, save
 
