@@ -48,6 +48,8 @@ template <int kRows, int kVectors>
 struct Tile {
   Vec sums[kRows][kVectors];
 
+  HWY_INLINE Tile() {}  // An implicit one would not be compiled for the target.
+
   // Calls body(sum, row, column) for each vector.
   template <class Body>
   HWY_INLINE void each(const Body& body) {
