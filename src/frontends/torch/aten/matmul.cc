@@ -109,7 +109,7 @@ Operand cdist(Call& c) {
 Operand pdist(Call& c) {
   const Value x = c.tensor("self");
   require(x.rank() == 2, "the input is {}, but must be a matrix", x.shape());
-  const Dim rows = x.dim(0);
+  const Dim& rows = x.dim(0);
   const Dim pairs = floor_div(rows * (rows - 1), 2);
   if (is_empty(x) || pairs == 0) return c.b.full(Shape{pairs}, 0, x.dtype());
   const Term row = iota(c.b, rows - 1);

@@ -106,7 +106,7 @@ class AdaptiveWindows {
  public:
   AdaptiveWindows(Builder& b, const Shape& input, int axis, const Dim& count)
       : b_(b), input_(input), axis_(axis), count_(count) {
-    const Dim extent = input[axis];
+    const Dim& extent = input[axis];
     const Term window{b, along_axis(b, iota(b, count), 0, 2)};
     starts_ = window * b.dim(extent) / b.dim(count);
     ends_ = ((window + 1.0) * b.dim(extent) + b.dim(count - 1)) / b.dim(count);
