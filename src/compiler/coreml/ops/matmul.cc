@@ -1,5 +1,6 @@
 #include "ir/ops/matmul.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -42,13 +43,19 @@ Lowered lower_matmul(const MatMul& op, const Site& site) {
   return wrap_to(product, site.dtype());
 }
 
-bool is_finite_constant(const Var& x) {
-  if (x.fill()) return std::isfinite(*x.fill());
-  const std::optional<Tensor> elements = x.elements();
-  for (int64_t i = 0; elements && i < elements->size(); ++i) {
-    if (!std::isfinite(elements->at(i))) return false;
+// Whether the mask is a constant that leaves every query a key to see.
+bool opens_every_row(const Var& mask, bool causal) {
+  if (mask.fill()) return std::isfinite(*mask.fill());
+  const std::optional<Tensor> elements = mask.elements();
+  if (!elements) return false;
+  const int64_t queries = mask.dim(-2).value(), keys = mask.dim(-1).value();
+  for (int64_t row = 0; row * keys < elements->size(); ++row) {
+    const int64_t visible = causal ? std::min(row % queries + 1, keys) : keys;
+    int64_t key = 0;
+    while (key < visible && !std::isfinite(elements->at(row * keys + key))) ++key;
+    if (key == visible) return false;
   }
-  return elements.has_value();
+  return true;
 }
 
 // What to add to the scores, and what to multiply the result by.
@@ -66,7 +73,7 @@ Masking find_masking(const Attention& op, const Site& site, const Dim& queries, 
   if (!has_mask && !op.causal) return {};
 
   Var mask = has_mask ? with_rank(site.held(3), 2) : mil.scalar(0, dtype);
-  const bool may_close_rows = has_mask && (site.is_dry_run || !is_finite_constant(mask));
+  const bool may_close_rows = has_mask && (site.is_dry_run || !opens_every_row(mask, op.causal));
   if (op.causal) {
     const Var is_ahead =
         compare("less", reshape(iota(mil, queries), {queries, 1}), iota(mil, keys));
