@@ -18,6 +18,12 @@ pippin_layer(ir USES base)
 pippin_layer(eval HOT USES ir)
 pippin_layer(runtime HOT USES eval LINKS pippin_highway pippin_flatbuffers ${CMAKE_DL_LIBS})
 pippin_schema(runtime runtime/file/program)
+if(APPLE)
+  set_source_files_properties(src/runtime/apple/guard.m PROPERTIES
+    LANGUAGE C COMPILE_OPTIONS "-xobjective-c;-fobjc-exceptions;-fexceptions")
+  target_sources(pippin_runtime PRIVATE src/runtime/apple/guard.m)
+  target_link_libraries(pippin_runtime PRIVATE objc)
+endif()
 include(cmake/Install.cmake)
 
 if(NOT PIPPIN_RUNTIME_ONLY)

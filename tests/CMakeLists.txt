@@ -21,3 +21,7 @@ endforeach()
 if(TARGET io_test)
   target_link_libraries(io_test PRIVATE pippin_stb)  # To encode pictures.
 endif()
+
+if(NOT PIPPIN_RUNTIME_ONLY)
+  add_subdirectory(apple)
+endif()

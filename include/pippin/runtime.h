@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/tensor.h"
+#include "runtime/apple/delegates.h"
 #include "runtime/delegate.h"
 #include "runtime/program.h"
 #include "runtime/session.h"

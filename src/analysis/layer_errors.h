@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "analysis/compare.h"
 #include "analysis/load.h"
 #include "compiler/options.h"
+#include "eval/compare.h"
 
 namespace pippin {
 

@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "analysis/compare.h"
 #include "analysis/inputs.h"
 #include "analysis/layer_errors.h"
 #include "analysis/load.h"
+#include "eval/compare.h"
 
 namespace pippin {
 

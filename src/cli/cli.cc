@@ -29,6 +29,7 @@ int main(int argc, const char* const* argv) {
          }) {
       commands.push_back(make());
     }
+    commands.push_back(doctor_command(argc > 0 ? argv[0] : "pippin"));
     const Status status = dispatch(commands, argc, argv);
     require(std::fflush(stdout) == 0, "cannot write to standard output");
     return status;

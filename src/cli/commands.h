@@ -14,5 +14,6 @@ std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> bench_command();
 std::unique_ptr<Command> extract_command();
 std::unique_ptr<Command> operators_command();
+std::unique_ptr<Command> doctor_command(std::string program);  // How to start this command again.
 
 }  // namespace pippin::cli

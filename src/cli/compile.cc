@@ -1,7 +1,7 @@
-#include "analysis/compare.h"
 #include "analysis/export.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "eval/compare.h"
 
 namespace pippin::cli {
 namespace {

@@ -199,6 +199,8 @@ void SessionFlags::declare(Options options) {
   declare_threads(options, threads);
   options.flag("--simulate", "Run the Core ML parts in Pippin's simulator", simulate);
   options.flag("--strict", "Fail if a part cannot run on the back end it was compiled for", strict);
+  options.flag("--self-check", "First drop any delegate that gets the bundled case wrong",
+               self_check);
 }
 
 Session SessionFlags::open(const LoadedModel& loaded, const ModelFlags& model,
@@ -207,6 +209,7 @@ Session SessionFlags::open(const LoadedModel& loaded, const ModelFlags& model,
   options.function = model.function;
   options.threads = threads;
   options.strict = strict;
+  options.self_check = self_check;
   if (!compile.backends.empty()) options.backends = parse_backends(compile.backends);
   if (simulate) options.delegates.insert(options.delegates.begin(), make_coreml_simulator(threads));
   if (!loaded.is_source() || (compile.backends.empty() && !simulate)) {

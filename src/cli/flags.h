@@ -72,6 +72,7 @@ struct SessionFlags {
   int threads = 0;
   bool simulate = false;
   bool strict = false;
+  bool self_check = false;
 
   void declare(Options options);
   // A source model runs on the CPU in its own precision, unless a back end is asked for.

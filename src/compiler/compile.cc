@@ -72,9 +72,8 @@ std::vector<std::unique_ptr<Target>> make_targets(const Function& function,
   std::vector<std::unique_ptr<Target>> targets;
   for (const Backend backend : options.backends) {
     if (backend == Backend::kCpu) break;
-    require(backend == Backend::kCoreMl, "this Pippin cannot compile for {}",
-            display_name(backend));
-    targets.push_back(make_coreml_target(function, sizes, options));
+    targets.push_back(backend == Backend::kCoreMl ? make_coreml_target(function, sizes, options)
+                                                  : make_mps_target(function, options.precision));
   }
   return targets;
 }

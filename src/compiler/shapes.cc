@@ -7,6 +7,7 @@
 
 #include "base/require.h"
 #include "eval/fold.h"
+#include "runtime/stages.h"
 
 namespace pippin {
 namespace {
@@ -159,10 +160,7 @@ std::vector<Sizes> resolve_shapes(const Function& function,
 }
 
 std::vector<Sizes> restrict_to(const Graph& graph, const std::vector<Sizes>& sizes) {
-  std::set<std::string> mentioned;
-  for (const Node node : graph.nodes()) {
-    for (const Dim& symbol : node.op().symbols()) mentioned.insert(symbol.name());
-  }
+  const std::set<std::string> mentioned = mentioned_symbols(graph);
   std::vector<Sizes> restricted;
   for (Sizes ranges : sizes) {
     std::erase_if(ranges, [&](const auto& range) { return !mentioned.contains(range.symbol); });

@@ -30,4 +30,6 @@ class Target {
 std::unique_ptr<Target> make_coreml_target(const Function& function, std::vector<Sizes> sizes,
                                            const CompileOptions& options);
 
+std::unique_ptr<Target> make_mps_target(const Function& function, Precision precision);
+
 }  // namespace pippin

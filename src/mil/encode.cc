@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "base/blob_format.h"
+#include "base/package_folder.h"
 #include "base/require.h"
 #include "mil/json.h"
 #include "mil/literal.h"

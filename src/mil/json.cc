@@ -2,28 +2,13 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/hash.h"
+#include "base/package_folder.h"
 #include "base/require.h"
 
 namespace pippin::mil {
 namespace {
 
 using Json = nlohmann::json;
-
-// A version 8 UUID, the kind whose bits its maker defines.
-std::string derived_uuid(std::string_view contents, uint64_t seed) {
-  const uint64_t high = hash_bytes(contents, 2 * seed);
-  const uint64_t low = hash_bytes(contents, 2 * seed + 1);
-  return fmt::format("{:08X}-{:04X}-8{:03X}-{:04X}-{:012X}", high >> 32, high >> 16 & 0xFFFF,
-                     high & 0xFFF, 0x8000 | low >> 50, low & 0xFFFFFFFFFFFF);
-}
-
-Json manifest_item(std::string_view name, std::string_view description) {
-  return {{"author", "com.apple.CoreML"},
-          {"description", description},
-          {"name", name},
-          {"path", fmt::format("{}{}", kItemFolder, name)}};
-}
 
 Json ports_to_json(const std::vector<SourcePort>& ports) {
   Json list = Json::array();
@@ -50,15 +35,6 @@ std::vector<SourcePort> ports_from_json(const Json& list) {
 }
 
 }  // namespace
-
-std::string write_manifest(std::string_view specification) {
-  const std::string model = derived_uuid(specification, 0);
-  Json manifest = {{"fileFormatVersion", "1.0.0"}, {"rootModelIdentifier", model}};
-  Json& items = manifest["itemInfoEntries"];
-  items[model] = manifest_item(kModelFile, "CoreML Model Specification");
-  items[derived_uuid(specification, 1)] = manifest_item("weights", "CoreML Model Weights");
-  return manifest.dump(4) + '\n';
-}
 
 std::string root_model_path(std::string_view text) {
   try {

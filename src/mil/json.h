@@ -9,14 +9,6 @@
 
 namespace pippin::mil {
 
-inline constexpr std::string_view kManifestFile = "Manifest.json";
-inline constexpr std::string_view kDataFolder = "Data/";
-inline constexpr std::string_view kItemFolder = "com.apple.CoreML/";  // Within kDataFolder.
-inline constexpr std::string_view kModelFile = "model.mlmodel";
-
-// Its identifiers are derived from the specification.
-std::string write_manifest(std::string_view specification);
-
 // Where the model lies within kDataFolder.
 std::string root_model_path(std::string_view manifest);
 

@@ -6,6 +6,7 @@
 
 #include "base/blob_format.h"
 #include "base/output_file.h"
+#include "base/package_folder.h"
 #include "base/require.h"
 #include "io/zip.h"
 #include "mil/decode.h"
@@ -232,17 +233,7 @@ void write_package(const Package& package, const std::string& path) {
   }
   const EncodedPackage encoded = encode(package);
   StagedOutput output(path);
-  const fs::path items = fs::path(output.path()) / kDataFolder / kItemFolder;
-  const fs::path weights = items / schema::kWeightFile;
-  fs::create_directories(weights.parent_path(), error);
-  require(!error, "cannot write {}: {}", quote(path), error.message());
-
-  write_file(fs::path(output.path()) / kManifestFile, write_manifest(encoded.specification));
-  write_file(items / kModelFile, encoded.specification);
-  // Written even without blobs: Git and some archivers drop an empty folder.
-  FileWriter file(weights);
-  write_blobs(encoded.blobs, file);
-  file.close();
+  write_package_folder(output.path(), encoded.specification, encoded.blobs);
   output.commit();
 }
 

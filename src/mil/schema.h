@@ -80,6 +80,5 @@ inline constexpr int kColorCodes[] = {20, 30, 10, 40};  // By Feature::Colors.
 
 // Stands for the folder that holds model.mlmodel.
 inline constexpr std::string_view kModelFolder = "@model_path/";
-inline constexpr std::string_view kWeightFile = "weights/weight.bin";
 
 }  // namespace pippin::mil::schema

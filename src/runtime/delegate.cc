@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/apple/delegates.h"
+
 namespace pippin {
 
 Ints port_shape(const Ints& shape) {
@@ -13,6 +15,6 @@ Ints port_shape(const Ints& shape) {
   return merged;
 }
 
-Delegates system_delegates() { return {}; }
+Delegates system_delegates() { return {make_coreml_delegate(), make_mps_delegate()}; }
 
 }  // namespace pippin

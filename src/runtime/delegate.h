@@ -27,6 +27,9 @@ class Executable {
   // what it gets back. `bindings` gives the value of each symbol.
   virtual void run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                    const Bindings& bindings) = 0;
+
+  // The hardware that it runs on, as the framework reports it. This may be slow.
+  virtual std::string describe_devices() const { return "the delegate does not say"; }
 };
 
 // Sessions on several threads may share one.

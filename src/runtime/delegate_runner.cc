@@ -112,6 +112,14 @@ void DelegateRunner::load(size_t variant) {
   if (failure) loaded.failure = fmt::format("{} failed to load it: {}", delegate_.name(), *failure);
 }
 
+std::string DelegateRunner::describe_devices() const {
+  const Loaded& loaded = loaded_[variant_];
+  if (loaded.failure) return "CPU";
+  std::string devices;
+  const auto failure = failure_of([&] { devices = loaded.executable->describe_devices(); });
+  return failure ? "devices unknown: " + *failure : devices;
+}
+
 std::optional<std::string> DelegateRunner::prepare(const Bindings& bindings) {
   std::vector<Ints> input_shapes;
   if (auto refusal = find_shapes(graph_.inputs(), bindings, input_shapes)) return refusal;

@@ -27,6 +27,9 @@ class DelegateRunner {
   std::optional<std::string> run(std::span<const Tensor> inputs, Tensors& outputs,
                                  const Bindings& bindings);
 
+  // For the variant that was last chosen.
+  std::string describe_devices() const;
+
  private:
   struct Loaded {
     std::unique_ptr<Executable> executable;

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <chrono>
 #include <deque>
-#include <functional>
 #include <optional>
+#include <set>
 
 #include "base/require.h"
 #include "base/thread_pool.h"
+#include "eval/compare.h"
 #include "ir/cost.h"
 #include "runtime/delegate_runner.h"
 #include "runtime/stages.h"
@@ -51,12 +52,6 @@ std::string describe(std::span<const NamedValue> inputs) {
     lines.push_back(fmt::format("{} {}", quote(name), value.type()));
   }
   return lines.empty() ? "no input" : join(lines);
-}
-
-bool points_into(const Tensor& tensor, const Tensor& other) {
-  const std::byte* begin = other.stored_bytes();
-  const std::byte* end = begin + other.size() * size_of(other.stored_dtype());
-  return !std::less()(tensor.stored_bytes(), begin) && std::less()(tensor.stored_bytes(), end);
 }
 
 void release(Tensors& tensors) { std::fill(tensors.begin(), tensors.end(), Tensor()); }
@@ -219,7 +214,8 @@ struct Session::State {
 
   void run_step(Step& step, Profile* profile) {
     for (size_t i = 0; i < step.inputs.size(); ++i) step.inputs[i] = slots[step.input_slots[i]];
-    if (!step.delegate || !run_on_delegate(step, profile)) run_on_cpu(step, profile);
+    const bool delegated = step.delegate && (!on_trial || backend_of(step) == on_trial);
+    if (!delegated || !run_on_delegate(step, profile)) run_on_cpu(step, profile);
     for (size_t i = 0; i < step.output_slots.size(); ++i) {
       slots[step.output_slots[i]] = step.outputs[parity][i];
     }
@@ -231,7 +227,7 @@ struct Session::State {
       // The caller may change or free an input's memory once the run is over.
       const bool borrowed =
           std::any_of(arguments.begin(), arguments.begin() + input_count,
-                      [&](const Tensor& input) { return points_into(output, input); });
+                      [&](const Tensor& input) { return shares_memory(output, input); });
       results.push_back(borrowed ? output.clone() : output);
     }
     if (state.empty()) return;
@@ -260,6 +256,40 @@ struct Session::State {
     collect_outputs(inputs.size());
   }
 
+  Backend backend_of(const Step& step) const { return placements[step.partition].compiled_for; }
+
+  std::optional<std::string> find_wrong_output(const TestCase& test) {
+    run(test.inputs, nullptr);
+    release_inputs();
+    state = function.initial_state;
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Comparison result = compare(function.outputs()[i].name, results[i], test.outputs.at(i));
+      if (!result.ok()) return fmt::format("output {}: {}", quote(result.name), result.problem);
+    }
+    return std::nullopt;
+  }
+
+  // Each back end is tried with all else on the CPU, so that the fault is surely its own.
+  void self_check() {
+    require(!function.test_cases.empty(),
+            "the self-check needs a bundled case\n  help: compile with --bundle inputs.npz");
+    std::set<Backend> backends;
+    for (const Step& step : steps) {
+      if (step.delegate) backends.insert(backend_of(step));
+    }
+    for (const Backend backend : backends) {
+      on_trial = backend;
+      const std::optional<std::string> fault = find_wrong_output(function.test_cases.front());
+      for (Step& step : steps) {
+        if (!fault || !step.delegate || backend_of(step) != backend) continue;
+        step.delegate.reset();
+        fall_back(step.partition,
+                  fmt::format("{} failed the self-check: {}", step.delegate_name, *fault));
+      }
+    }
+    on_trial.reset();
+  }
+
   const Program program;
   const SessionOptions options;
   const int index;
@@ -270,6 +300,7 @@ struct Session::State {
   std::vector<Placement> placements;
   Tensors state;
   int parity = 0;
+  std::optional<Backend> on_trial;  // During the self-check, the only delegate in use.
 
   // Binding allocates, so it is skipped while the inputs keep their types.
   std::optional<std::vector<std::pair<DType, Ints>>> last_types;
@@ -284,7 +315,10 @@ struct Session::State {
 };
 
 Session::Session(Program program, SessionOptions options)
-    : state_(std::make_unique<State>(std::move(program), std::move(options))) {}
+    : state_(std::make_unique<State>(std::move(program), std::move(options))) {
+  if (state_->options.self_check) state_->self_check();
+}
+
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
@@ -294,6 +328,13 @@ const Function& Session::function() const { return state_->function; }
 const Tensors& Session::state() const { return state_->state; }
 void Session::reset_state() { state_->state = function().initial_state; }
 const std::vector<Placement>& Session::placements() const { return state_->placements; }
+
+std::string Session::describe_devices(int partition) const {
+  for (const Step& step : state_->steps) {
+    if (step.partition == partition && step.delegate) return step.delegate->describe_devices();
+  }
+  return "CPU";
+}
 
 const Tensors& Session::run(std::span<const Tensor> inputs, Profile* profile) {
   try {

@@ -23,6 +23,10 @@ struct SessionOptions {
   // A partition that cannot run on the back end it was compiled for, if that is allowed, is an
   // error and does not fall back.
   bool strict = false;
+
+  // Replays the first bundled case on each delegate as the session starts, and drops one that gets
+  // it wrong. The same Core ML model can give different results on different systems.
+  bool self_check = false;
 };
 
 // Where one partition ran, or before the first run, where it is expected to.
@@ -62,6 +66,9 @@ class Session {
 
   // One for each partition, as of the last run.
   const std::vector<Placement>& placements() const;
+
+  // The hardware that a partition's delegate chose, where the system says. This can take seconds.
+  std::string describe_devices(int partition) const;
 
  private:
   struct State;

@@ -1,6 +1,7 @@
 #include "runtime/stages.h"
 
 #include <algorithm>
+#include <functional>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -124,6 +125,20 @@ class Splitter {
 std::string_view display_name(Backend backend) {
   static constexpr std::string_view kNames[] = {"CPU", "Core ML", "MPSGraph"};
   return kNames[static_cast<int>(backend)];
+}
+
+bool shares_memory(const Tensor& tensor, const Tensor& other) {
+  const std::byte* begin = other.stored_bytes();
+  const std::byte* end = begin + other.size() * size_of(other.stored_dtype());
+  return !std::less()(tensor.stored_bytes(), begin) && std::less()(tensor.stored_bytes(), end);
+}
+
+std::set<std::string> mentioned_symbols(const Graph& graph) {
+  std::set<std::string> names;
+  for (const Node node : graph.nodes()) {
+    for (const Dim& symbol : node.op().symbols()) names.insert(symbol.name());
+  }
+  return names;
 }
 
 void verify_partitions(const Graph& graph, const Partitions& partitions) {

@@ -1,6 +1,8 @@
 // A partitioned graph as separate graphs, and the values that pass between them.
 #pragma once
 
+#include <set>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -10,6 +12,12 @@ namespace pippin {
 
 // "CPU", "Core ML", "MPSGraph".
 std::string_view display_name(Backend backend);
+
+// Whether the elements of `tensor` start among those of `other`.
+bool shares_memory(const Tensor& tensor, const Tensor& other);
+
+// The symbols in the input types and the attributes.
+std::set<std::string> mentioned_symbols(const Graph& graph);
 
 struct Stage {
   Graph graph;  // It may mention symbols that the whole graph's inputs or an earlier stage decide.

@@ -30,6 +30,11 @@ def pippin_json(*arguments, status=0):
     return json.loads(pippin(*arguments, "--json", status=status).stdout)
 
 
+def partitions(model, *options):
+    """The back end of each partition of the model, compiled to a program."""
+    return [part["backend"] for part in pippin_json("inspect", model, *options)["partitions"]]
+
+
 def refusal(*arguments):
     """The message with which the command refuses bad input."""
     return pippin(*arguments, status=2).stderr

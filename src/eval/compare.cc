@@ -1,4 +1,4 @@
-#include "analysis/compare.h"
+#include "eval/compare.h"
 
 #include <algorithm>
 #include <cmath>

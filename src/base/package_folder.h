@@ -1,0 +1,22 @@
+// The files of an .mlpackage. Both the compiler and the on-device delegate write them.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/blob.h"
+
+namespace pippin {
+
+inline constexpr std::string_view kManifestFile = "Manifest.json";
+inline constexpr std::string_view kDataFolder = "Data/";
+inline constexpr std::string_view kItemFolder = "com.apple.CoreML/";  // Within kDataFolder.
+inline constexpr std::string_view kModelFile = "model.mlmodel";       // These two are within that.
+inline constexpr std::string_view kWeightFile = "weights/weight.bin";
+
+// Makes the folder. The manifest's identifiers are derived from the specification.
+void write_package_folder(const std::string& folder, std::string_view specification,
+                          std::span<const Blob> blobs);
+
+}  // namespace pippin

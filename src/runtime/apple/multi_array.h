@@ -1,0 +1,15 @@
+// Tensors as MLMultiArrays, and back. Both run under `guarded`.
+#pragma once
+
+#include "base/tensor.h"
+#include "runtime/apple/objc.h"
+
+namespace pippin::apple {
+
+// An autoreleased array over the tensor's own memory, which must outlive its use.
+Id wrap_as_multi_array(const Tensor& tensor);
+
+// A dense copy, by the type, shape and strides that the array reports.
+Tensor copy_multi_array(Id array);
+
+}  // namespace pippin::apple

@@ -1,0 +1,91 @@
+// What came after macOS 12.0.
+#include <thread>
+
+#include "doubles.h"
+
+using namespace doubles;
+
+[[gnu::constructor]] static void raise_the_version() { os_version = "Version 15.1 (Build 24B83)"; }
+
+@implementation MPSGraph (Newer)
+- (id)transposeTensor:(id)x permutation:(NSArray*)permutation name:(id)name {
+  return [self transposed:x by:permutation];
+}
+@end
+
+@implementation MLMultiArray (Newer)
+- (void)getBytesWithHandler:(Block<const void*, NSInteger>*)handler {
+  if (misbehaves("moving_strides")) [self moveRows];
+  handler->invoke(handler, [self dataPointer], [self byteCount]);
+}
+@end
+
+@interface MLOptimizationHints : Double
+@end
+@implementation MLOptimizationHints
+- (void)setReshapeFrequency:(NSInteger)frequency {
+  count("infrequent_reshape_hints", frequency);
+}
+@end
+
+@implementation MLModelConfiguration (Newer)
+- (void)setOptimizationHints:(id)hints {
+}
+@end
+
+@interface MLNeuralEngineComputeDevice : Double
+@end
+@implementation MLNeuralEngineComputeDevice
+@end
+
+// One object is the plan and each of its parts. Casts are on the CPU, and the rest on the Neural
+// Engine.
+@interface MLComputePlan : Double {
+  NSArray* types;
+}
+@end
+@implementation MLComputePlan
++ (void)loadContentsOfURL:(NSURL*)url configuration:(id)configuration
+        completionHandler:(Block<id, NSError*>*)handler {
+  NSError* error = nil;
+  MLComputePlan* plan = fails("plan", &error) ? nil : [self new];
+  if (plan) plan->types = [[MLModel operationsAtURL:url] retain];
+  [error retain];
+  std::vector<void*> copy((void**)handler, (void**)handler + handler->descriptor->size / sizeof(void*));
+  std::thread([=]() mutable {
+    NSAutoreleasePool* pool = [NSAutoreleasePool new];
+    auto* block = (Block<id, NSError*>*)copy.data();
+    block->invoke(block, [plan autorelease], [error autorelease]);
+    [pool drain];
+  }).join();
+}
+- (id)modelStructure {
+  return self;
+}
+- (id)program {
+  return self;
+}
+- (id)functions {
+  return [NSDictionary dictionaryWithObject:self forKey:@"main"];
+}
+- (id)block {
+  return self;
+}
+- (id)operations {
+  return types;
+}
+- (id)computeDeviceUsageForMLProgramOperation:(NSString*)type {
+  if ([type isEqual:@"const"]) return nil;
+  MLComputePlan* usage = [[MLComputePlan new] autorelease];
+  usage->types = [[NSArray alloc] initWithObjects:type, nil];
+  return usage;
+}
+- (id)preferredComputeDevice {
+  const bool is_cast = [[types lastObject] isEqual:@"cast"];
+  return [(is_cast ? [Double new] : [MLNeuralEngineComputeDevice new]) autorelease];
+}
+- (void)dealloc {
+  [types release];
+  [super dealloc];
+}
+@end
