@@ -1,0 +1,219 @@
+#include <pippin/pippin.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "base/require.h"
+#include "runtime/apple/delegates.h"
+#include "runtime/session.h"
+#include "runtime/stages.h"
+
+using namespace pippin;
+
+namespace {
+
+static_assert(PIPPIN_BOOL == static_cast<int>(DType::kBool) &&
+              PIPPIN_U64 == static_cast<int>(DType::kU64));
+
+// A fixed buffer, so that reporting a lack of memory needs none.
+thread_local char last_error[2048];
+
+// What `body` returns, or zero if it throws.
+template <class Body>
+auto catching(const Body& body) noexcept -> decltype(body()) {
+  try {
+    return body();
+  } catch (const std::exception& error) {
+    std::strncpy(last_error, error.what(), sizeof(last_error) - 1);
+  } catch (...) {
+    std::strncpy(last_error, "an unknown exception", sizeof(last_error) - 1);
+  }
+  return decltype(body())();
+}
+
+// C may put any number in an enum, which C++ may then not read as one.
+template <class E>
+uint32_t number_in(const E& value) {
+  static_assert(sizeof(E) == sizeof(uint32_t));
+  uint32_t number;
+  std::memcpy(&number, &value, sizeof(number));
+  return number;
+}
+
+struct TypeList {
+  explicit TypeList(std::span<const NamedValue> values) : shapes(values.size()) {
+    for (const auto& [name, value] : values) {
+      Ints& shape = shapes[tensors.size()];
+      for (const Dim& size : value.shape()) shape.push_back(size.is_static() ? size.value() : -1);
+      tensors.push_back(
+          {name.c_str(), static_cast<PippinType>(value.dtype()), shape.size(), shape.data()});
+    }
+  }
+
+  std::vector<Ints> shapes;
+  std::vector<PippinTensor> tensors;
+};
+
+SessionOptions convert(const PippinOptions& given) {
+  constexpr ComputeUnits kUnits[] = {ComputeUnits::kAll, ComputeUnits::kCpuOnly,
+                                     ComputeUnits::kCpuAndGpu, ComputeUnits::kCpuAndNeuralEngine};
+  const uint32_t units = number_in(given.compute_units);
+  require(units < std::size(kUnits), "{} is not a PippinComputeUnits", units);
+  const CoreMlOptions coreml{kUnits[units], given.cache_folder ? given.cache_folder : ""};
+  SessionOptions options{.function = given.function ? given.function : "",
+                         .threads = given.threads,
+                         .delegates = {make_coreml_delegate(coreml), make_mps_delegate()},
+                         .strict = given.strict,
+                         .self_check = given.self_check};
+  if (given.without_coreml) std::erase(options.backends, Backend::kCoreMl);
+  if (given.without_mps) std::erase(options.backends, Backend::kMps);
+  return options;
+}
+
+Tensor borrow(const PippinTensor& given) {
+  require(number_in(given.type) <= PIPPIN_U64, "{} is not a PippinType", number_in(given.type));
+  require(given.rank <= kMaxRank, "rank {} is too high", given.rank);
+  require(given.shape || given.rank == 0, "its shape is NULL");
+  const Tensor tensor = Tensor::view(static_cast<DType>(given.type),
+                                     Ints(given.shape, given.shape + given.rank), given.data);
+  require(given.byte_size == tensor.byte_size(), "it is {}, which takes {} bytes, not {}", tensor,
+          tensor.byte_size(), given.byte_size);
+  require(given.data || given.byte_size == 0, "its data is NULL");
+  return tensor;
+}
+
+const PippinTensor* list_of(const TypeList* types, size_t* count) {
+  if (count) *count = types ? types->tensors.size() : 0;
+  return types ? types->tensors.data() : nullptr;
+}
+
+}  // namespace
+
+struct PippinProgram {
+  Program program;
+};
+
+struct PippinSession {
+  Session session;
+  TypeList input_types{session.function().inputs()};
+  TypeList output_types{session.function().outputs()};
+  NamedTensors results;
+  std::vector<PippinTensor> outputs;
+  std::string report;
+};
+
+const char* pippin_last_error() { return last_error; }
+
+PippinProgram* pippin_program_load(const char* path) {
+  return catching([&] {
+    require(path != nullptr, "the path is NULL");
+    return new PippinProgram{Program::load(path)};
+  });
+}
+
+void pippin_program_free(PippinProgram* program) { delete program; }
+
+PippinSession* pippin_session_create(const PippinProgram* program, const PippinOptions* options) {
+  return catching([&] {
+    require(program != nullptr, "the program is NULL");
+    static constexpr PippinOptions kDefaults = {};
+    return new PippinSession{Session(program->program, convert(*(options ? options : &kDefaults)))};
+  });
+}
+
+void pippin_session_free(PippinSession* session) { delete session; }
+
+const PippinTensor* pippin_input_types(const PippinSession* session, size_t* count) {
+  return list_of(session ? &session->input_types : nullptr, count);
+}
+
+const PippinTensor* pippin_output_types(const PippinSession* session, size_t* count) {
+  return list_of(session ? &session->output_types : nullptr, count);
+}
+
+bool pippin_run(PippinSession* session, const PippinTensor* inputs, size_t input_count,
+                const PippinTensor** outputs, size_t* output_count) {
+  return catching([&] {
+    require(session && outputs && output_count && (inputs || input_count == 0),
+            "an argument is NULL");
+    const std::vector<PippinTensor>& declared = session->input_types.tensors;
+    require(input_count <= declared.size(), "the model takes {}, not {}",
+            count_of(std::ssize(declared), "input"), input_count);
+    NamedTensors named;
+    bool feeds_back = false;
+    for (size_t i = 0; i < input_count; ++i) {
+      const char* name = inputs[i].name ? inputs[i].name : declared[i].name;
+      named.push_back({name, with_place([&] { return "input " + quote(name); },
+                                        [&] { return borrow(inputs[i]); })});
+      for (const NamedTensor& last : session->results) {
+        feeds_back |= shares_memory(named.back().tensor, last.tensor);
+      }
+    }
+    // Letting go of the last results lets the session reuse their memory.
+    if (!feeds_back) session->results.clear();
+    session->results = session->session.run(named);
+
+    session->outputs.clear();
+    for (const auto& [name, tensor] : session->results) {
+      session->outputs.push_back({name.c_str(), static_cast<PippinType>(tensor.dtype()),
+                                  tensor.shape().size(), tensor.shape().data(), tensor.bytes(),
+                                  static_cast<size_t>(tensor.byte_size())});
+    }
+    *outputs = session->outputs.data();
+    *output_count = session->outputs.size();
+    return true;
+  });
+}
+
+void pippin_reset_state(PippinSession* session) {
+  if (session) catching([&] { session->session.reset_state(); });
+}
+
+const char* pippin_placement_report(PippinSession* session) {
+  return catching([&] {
+    require(session != nullptr, "the session is NULL");
+    session->report.clear();
+    for (const Placement& part : session->session.placements()) {
+      session->report += part.ran_on == Backend::kCpu ? "CPU" : part.delegate;
+      if (!part.reason.empty()) {
+        session->report +=
+            fmt::format(", not {}: {}", display_name(part.compiled_for), part.reason);
+      }
+      session->report += '\n';
+    }
+    return session->report.c_str();
+  });
+}
+
+void pippin_rgba_to_planes(const uint8_t* pixels, size_t width, size_t height, size_t row_bytes,
+                           const float* mean, const float* deviation, float* planes) {
+  for (size_t channel = 0; channel < 3; ++channel) {
+    for (size_t y = 0; y < height; ++y) {
+      const uint8_t* row = pixels + y * row_bytes + channel;
+      for (size_t x = 0; x < width; ++x) {
+        *planes++ = (static_cast<float>(row[4 * x]) / 255 - mean[channel]) / deviation[channel];
+      }
+    }
+  }
+}
+
+size_t pippin_top_classes(const float* logits, size_t count, PippinClass* best, size_t limit) {
+  return catching([&] {
+    std::vector<PippinClass> classes;
+    for (size_t i = 0; i < count; ++i) {
+      if (std::isfinite(logits[i])) classes.push_back({i, logits[i]});
+    }
+    std::stable_sort(classes.begin(), classes.end(),
+                     [](const auto& a, const auto& b) { return a.probability > b.probability; });
+    const auto weight = [&](size_t i) {
+      return std::exp(classes[i].probability - classes[0].probability);
+    };
+    double total = 0;
+    for (size_t i = 0; i < classes.size(); ++i) total += weight(i);
+    const size_t shown = std::min(limit, classes.size());
+    for (size_t i = 0; i < shown; ++i)
+      best[i] = {classes[i].index, static_cast<float>(weight(i) / total)};
+    return shown;
+  });
+}
