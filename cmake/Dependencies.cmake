@@ -20,7 +20,12 @@ endfunction()
 pippin_header_library(pippin_xxhash xxhash.h)
 pippin_header_library(pippin_highway hwy/highway.h)
 pippin_header_library(pippin_flatbuffers flatbuffers/flatbuffers.h)
-pippin_library(pippin_fmt fmt/core.h fmt)
+if(CMAKE_CROSSCOMPILING)  # This machine's library would not link.
+  pippin_header_library(pippin_fmt fmt/core.h)
+  target_compile_definitions(pippin_fmt INTERFACE FMT_HEADER_ONLY)
+else()
+  pippin_library(pippin_fmt fmt/core.h fmt)
+endif()
 
 if(NOT PIPPIN_RUNTIME_ONLY)
   pippin_header_library(pippin_protozero protozero/pbf_reader.hpp)
