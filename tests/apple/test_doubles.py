@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from support.cli import PIPPIN, assert_agrees, partitions, pippin, pippin_json, psnr, run
 from support.onnx_models import (
     ZOO,
@@ -94,6 +95,10 @@ def test_zoo_agrees_with_pytorch(doubles, zoo, name, backend, precision, tmp_pat
 def test_real_conv_nets_run_wholly_on_mps(doubles, real_models, name):
     doubles()
     model, inputs = real_models / name, real_model_inputs(real_models, name)
+    if name == "selfie_segmentation.onnx":  # It finds no one in noise.
+        photo = Image.open(real_models / "photos" / "astronaut.png").convert("RGB")
+        pixels = np.asarray(photo.resize((256, 256)), np.float32)
+        inputs = {"pixel_values": pixels.transpose(2, 0, 1)[None] / 255}
     options = ["--backend", "mps", "--precision", "fp32", "--require-full", "--strict"]
     assert_agrees(run(model, inputs, *options), onnx_runtime(model, inputs))
 
