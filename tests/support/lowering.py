@@ -32,11 +32,6 @@ def assert_close_in_fp16(actual, expected):
             np.testing.assert_array_equal(got, want, err_msg=name)
 
 
-def partitions(model, *options):
-    """The back end of each partition of the model, compiled to a program."""
-    return [part["backend"] for part in pippin_json("inspect", model, *options)["partitions"]]
-
-
 @dataclass
 class Operation:
     type: str

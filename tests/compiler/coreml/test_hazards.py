@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from support.cli import pippin, refusal
-from support.lowering import TARGETS, partitions
+from support.cli import partitions, pippin, refusal
+from support.lowering import TARGETS
 from support.onnx_models import floats
 
 ALL = 2**63 - 1
