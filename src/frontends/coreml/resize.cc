@@ -136,7 +136,7 @@ void import_crop_resize(Call& call, Builder& b) {
   const Value roi = call.input("roi");
   require(roi.rank() == 5 && (roi.dim(2) == 4 || roi.dim(2) == 5),
           "'roi' must be [N,1,4,1,1] or [N,1,5,1,1], not {}", roi.type());
-  const Dim count = roi.dim(0);
+  const Dim& count = roi.dim(0);
   const Value rows = b.reshape(roi, {count, roi.dim(2)});
   if (roi.dim(2) == 5) {
     const Value crops =
