@@ -88,8 +88,9 @@ Summary summarize(const Program& program, int function) {
     share.arithmetic = flops > 0 ? share.arithmetic / flops : nodes > 0 ? share.nodes / nodes : 1;
     summary.shares.push_back(share);
   }
-  std::stable_sort(summary.shares.begin(), summary.shares.end(),
-                   [](const auto& a, const auto& b) { return a.arithmetic > b.arithmetic; });
+  std::sort(summary.shares.begin(), summary.shares.end(), [](const auto& a, const auto& b) {
+    return std::pair(-a.arithmetic, a.backend) < std::pair(-b.arithmetic, b.backend);
+  });
   return summary;
 }
 

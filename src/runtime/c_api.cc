@@ -204,8 +204,9 @@ size_t pippin_top_classes(const float* logits, size_t count, PippinClass* best, 
     for (size_t i = 0; i < count; ++i) {
       if (std::isfinite(logits[i])) classes.push_back({i, logits[i]});
     }
-    std::stable_sort(classes.begin(), classes.end(),
-                     [](const auto& a, const auto& b) { return a.probability > b.probability; });
+    std::sort(classes.begin(), classes.end(), [](const auto& a, const auto& b) {
+      return std::pair(-a.probability, a.index) < std::pair(-b.probability, b.index);
+    });
     const auto weight = [&](size_t i) {
       return std::exp(classes[i].probability - classes[0].probability);
     };
