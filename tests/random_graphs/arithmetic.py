@@ -117,6 +117,8 @@ def cast(g):
     x = g.pick(exact=True)
     to = g.choice(ANY)
     need(x.bound < 128 or to not in (U8, F16))
+    # ONNX Runtime drops the first of two casts that end in bool, and with it the truncation.
+    need(to != BOOL or not any(n.op_type == "Cast" and x.name in n.output for n in g.nodes))
     if to == U8 and x.dtype.kind in "fi":
         need(x.dtype != F16)
         x = g.add("Abs", [x])
