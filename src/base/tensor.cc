@@ -1,5 +1,7 @@
 #include "base/tensor.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -20,7 +22,16 @@ struct AlignedDelete {
 using AlignedMemory = std::unique_ptr<std::byte, AlignedDelete>;
 
 AlignedMemory allocate(int64_t bytes) {
-  return AlignedMemory(static_cast<std::byte*>(::operator new(bytes, kAlignment)));
+  AlignedMemory memory(static_cast<std::byte*>(::operator new(bytes, kAlignment)));
+#if defined(MADV_HUGEPAGE)
+  // Faulting in small pages costs more than filling them.
+  constexpr int64_t kHugePage = 2 << 20;
+  const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(memory.get()) % kHugePage);
+  if (const int64_t whole = (bytes - lead) / kHugePage * kHugePage; whole > 0) {
+    madvise(memory.get() + lead, whole, MADV_HUGEPAGE);
+  }
+#endif
+  return memory;
 }
 
 }  // namespace
