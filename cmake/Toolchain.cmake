@@ -26,6 +26,9 @@ endif()
 if(PIPPIN_SANITIZE)
   add_compile_options(-fsanitize=${PIPPIN_SANITIZE} -fno-sanitize-recover=all -g1)
   add_link_options(-fsanitize=${PIPPIN_SANITIZE})
+  # The Sanitize build type is unoptimized, so that it builds quickly; kernels would then crawl.
+  file(GLOB kernels src/eval/kernels/*.cc src/runtime/cpu/kernels/*.cc)
+  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Sanitize>:-O1>)
 endif()
 add_link_options($<IF:$<PLATFORM_ID:Darwin,iOS>,-Wl$<COMMA>-dead_strip,-Wl$<COMMA>--gc-sections>)
 
