@@ -106,7 +106,7 @@ TextAndJson verify(const LoadedModel& file, const LoadedModel* against, const Op
 TextAndJson inspect(const LoadedModel& file, const Options& options, const std::string& function,
                     const std::string& html) {
   const Inspection result = inspect_model(file, options.resolved, function);
-  if (!html.empty()) write_file(html, html_report(file, result, options.resolved));
+  if (!html.empty()) write_file(html, html_report(file, result, {options.resolved}));
   return {to_string(result), to_json(result)};
 }
 

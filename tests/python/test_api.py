@@ -5,11 +5,12 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pippin
 import pytest
 from PIL import Image
 from support.cli import ROOT
 from support.onnx_models import floats, make_model, node, onnx_runtime, save
+
+import pippin
 
 FRUIT = ROOT / "examples" / "fruit.onnx"
 

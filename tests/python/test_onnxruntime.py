@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import onnxruntime
-import pippin.backend
-import pippin.onnxruntime as ort
 import pytest
 from support.onnx_models import floats, make_model, node
+
+import pippin.backend
+import pippin.onnxruntime as ort
 
 CORE_ML, CPU = "CoreMLExecutionProvider", "CPUExecutionProvider"
 

@@ -2,11 +2,12 @@ import collections
 import dataclasses
 import re
 
-import pippin
 import pytest
 import torch
 from support.cli import ROOT
 from torch import nn
+
+import pippin
 
 
 class Calling(nn.Module):

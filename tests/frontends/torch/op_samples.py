@@ -9,10 +9,9 @@ import warnings
 
 import numpy as np
 import torch
+from frontends.torch import direct_samples
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
-
-from frontends.torch import direct_samples
 
 MAX_SAMPLES = {"float32": 32, "int64": 10, "bool": 6}
 ENTRIES = {entry.full_name.replace("nn.functional.", "F."): entry for entry in op_db}

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
+from frontends.torch import architectures
 from frontends.torch.exports import assert_one_partition, load_arrays
 from support.cli import assert_agrees, pippin, run
-
-from frontends.torch import architectures
 
 ZOO = [
     "mobilenet_v3_small",

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from executorch.exir import ExecutorchBackendConfig, to_edge, to_edge_transform_and_lower
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from frontends.torch import architectures
 from frontends.torch.exports import flat_arrays
 from frontends.torch.modules import module, randn
 from support.cli import (
@@ -22,8 +23,6 @@ from support.cli import (
     refusal,
     run,
 )
-
-from frontends.torch import architectures
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
