@@ -242,16 +242,23 @@ int MilBuilder::emit_dequantized(const Weight& weight, DType dtype, std::string_
 // Sizes are computed only where nothing simpler says the same, and the target never holds a 0,
 // which Core ML does not read as the source formats do.
 int MilBuilder::emit_reshape(int id, const Shape& shape) {
-  const Var x = var_of(id);
+  Var x = var_of(id);
   if (is_same_shape(x.shape, shape)) return id;
   const auto emit = [&](std::string_view type, const Argument& argument) {
     return std::get<Var::Computed>(
                op(type, {{"x", x}, argument}, TensorType{x.dtype, shape}).contents)
         .id;
   };
-  if (shape.empty()) return emit("squeeze", {"axes", axis_range(0, x.rank())});
+  // Core ML's type inference forgets a fixed size cut from a flexible axis, and `squeeze` leaves an
+  // axis alone unless it is known to be 1. So only `reshape` can be trusted to drop axes.
+  if (shape.empty()) {
+    const auto is_flexible = [&](int input) { return !definitions_[input].type.shape.is_static(); };
+    if (std::ranges::any_of(inputs_, is_flexible)) {
+      x = op("reshape", {{"x", x}, {"shape", Ints{1}}}, TensorType{x.dtype, {1}});
+    }
+    return emit("squeeze", {"axes", axis_range(0, x.rank())});
+  }
   if (!shape.is_static() || x.rank() == 0) {
-    if (const auto axes = extra_unit_axes(x.shape, shape)) return emit("squeeze", {"axes", *axes});
     if (const auto axes = extra_unit_axes(shape, x.shape))
       return emit("expand_dims", {"axes", *axes});
   }

@@ -250,6 +250,12 @@ each("triangle", "float[n,h,w] x", ["Trilu(x)", "Trilu<upper=0>(x, k)"], k=-1)
 
 # Indexing
 each(
+    "one element of a flexible axis",
+    "float[2,h,w] x, float[n] v",
+    ["Gather<axis=1>(x, zero)", "Gather(v, zero)"],
+    zero=0,
+)
+each(
     "gather",
     "float[n,m,5] x, int64[2,h] i, int32 k",
     [
