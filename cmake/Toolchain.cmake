@@ -13,6 +13,9 @@ endif()
 # Code that walks graphs gains little past -O1 and builds much faster. Layers that loop over
 # elements are marked HOT and get -O2.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
+# The Quick build type, for sanitizers and emulators, optimizes nothing but the kernels.
+file(GLOB kernels src/eval/kernels/*.cc src/runtime/cpu/kernels/*.cc)
+set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Quick>:-O1>)
 
 add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers
                     -ffunction-sections -fdata-sections)
@@ -26,9 +29,6 @@ endif()
 if(PIPPIN_SANITIZE)
   add_compile_options(-fsanitize=${PIPPIN_SANITIZE} -fno-sanitize-recover=all -g1)
   add_link_options(-fsanitize=${PIPPIN_SANITIZE})
-  # The Sanitize build type is unoptimized, so that it builds quickly; kernels would then crawl.
-  file(GLOB kernels src/eval/kernels/*.cc src/runtime/cpu/kernels/*.cc)
-  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Sanitize>:-O1>)
 endif()
 add_link_options($<IF:$<PLATFORM_ID:Darwin,iOS>,-Wl$<COMMA>-dead_strip,-Wl$<COMMA>--gc-sections>)
 
