@@ -5,15 +5,32 @@
 #include "analysis/inputs.h"
 #include "analysis/simulator.h"
 #include "binding.h"
+#include "runtime/apple/delegates.h"
 
 namespace pippin::python {
 namespace {
 
+struct RunOptions {
+  std::string function;
+  int threads = 0;
+  bool simulate = false;
+  int compute_units = static_cast<int>(ComputeUnits::kAll);
+  std::string cache_folder;
+
+  SessionOptions resolve() const {
+    const CoreMlOptions core_ml{static_cast<ComputeUnits>(compute_units), cache_folder};
+    SessionOptions options{function, threads};
+    options.delegates = {simulate ? make_coreml_simulator(threads) : make_coreml_delegate(core_ml),
+                         make_mps_delegate()};
+    return options;
+  }
+};
+
 // Calls run without the GIL, so they take turns here.
 class SharedSession {
  public:
-  SharedSession(const LoadedModel& loaded, const std::string& function, int threads, bool simulate)
-      : path_(loaded.path), session_(runnable(loaded), options(function, threads, simulate)) {}
+  SharedSession(const LoadedModel& loaded, const RunOptions& options)
+      : path_(loaded.path), session_(runnable(loaded), options.resolve()) {}
 
   nb::list run(const NamedArrays& arrays) {
     const Tensors outputs = in_turn([&] {
@@ -42,13 +59,6 @@ class SharedSession {
   }
 
  private:
-  static SessionOptions options(const std::string& function, int threads, bool simulate) {
-    SessionOptions options{function, threads};
-    if (simulate)
-      options.delegates.insert(options.delegates.begin(), make_coreml_simulator(threads));
-    return options;
-  }
-
   template <class Work>
   std::invoke_result_t<Work> in_turn(const Work& work) {
     const nb::gil_scoped_release released;
@@ -73,8 +83,13 @@ std::vector<std::string> available_backends() {
 }  // namespace
 
 void bind_session(nb::module_& module) {
+  nb::class_<RunOptions>(module, "RunOptions")
+      .def(nb::init<std::string, int, bool>())
+      .def_ro("function", &RunOptions::function)
+      .def_rw("compute_units", &RunOptions::compute_units)
+      .def_rw("cache_folder", &RunOptions::cache_folder);
   nb::class_<SharedSession>(module, "Session")
-      .def(nb::init<const LoadedModel&, const std::string&, int, bool>(), WithoutGil())
+      .def(nb::init<const LoadedModel&, const RunOptions&>(), WithoutGil())
       .def("run", &SharedSession::run)
       .def("reset_state", &SharedSession::reset_state)
       .def("placements", &SharedSession::placements);

@@ -19,7 +19,7 @@ def load(
 
     With `simulate`, the Core ML partitions of a .pippin program run in the simulator.
     """
-    return Model(_open(model), function, threads, simulate)
+    return Model(_open(model), _core.RunOptions(function, threads, simulate))
 
 
 def compile(
@@ -58,7 +58,7 @@ def compile(
         if args is None and getattr(model, "example_inputs", None):
             args, kwargs = model.example_inputs
 
-    result = Model(source, "", threads, simulate)
+    result = Model(source, _core.RunOptions("", threads, simulate))
     if args is not None:
         result._interface.fix_constants(args, kwargs)
         result._example = result._interface.arrays(result._interface.flatten(args, kwargs))

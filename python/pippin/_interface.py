@@ -78,7 +78,7 @@ def _result_class(type_name: str, keys: tuple[str, ...], kind: str) -> Any:
     module, _, name = type_name.rpartition(".")
     found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
     if kind == "tuple":
-        same = getattr(found, "_fields", None) == keys and issubclass(found, tuple)
+        same = isinstance(found, type) and getattr(found, "_fields", None) == keys
         return found if same else _named_tuple(name, keys)
     if found is collections.OrderedDict:
         return found

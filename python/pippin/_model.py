@@ -32,23 +32,19 @@ def split_inputs(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
 class Model:
     """What `compile` and `load` return. Threads may share one; their calls take turns."""
 
-    def __init__(
-        self, file: _core.File, function: str = "", threads: int = 0, simulate: bool = False
-    ) -> None:
-        if threads < 0:
-            raise _core.Error(f"threads must not be negative, but is {threads}")
+    def __init__(self, file: _core.File, run_options: _core.RunOptions) -> None:
         self._file = file  # What runs.
         self._source = file  # What that was compiled from, with these options.
         self._options = _core.Options()
         self._example: NamedArrays | None = None
-        self._session_options = (function, threads, simulate)
-        self._function = function
-        self._interface = Interface(file, function)
+        self._run_options = run_options
+        self._function = run_options.function
+        self._interface = Interface(file, self._function)
         self.notes: list[str] = file.notes
 
     @functools.cached_property
     def _session(self) -> _core.Session:
-        return _core.Session(self._file, *self._session_options)
+        return _core.Session(self._file, self._run_options)
 
     @property
     def inputs(self) -> list[TensorInfo]:

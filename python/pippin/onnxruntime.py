@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from pippin import _core
 from pippin._arrays import TensorInfo
 from pippin._core import Error
+from pippin._interface import NamedArrays
 from pippin._model import Model
 from pippin._reports import Path
 
@@ -25,8 +26,9 @@ __version__ = "1.24.0"  # The release whose API this follows; libraries test it.
 
 _CPU = "CPUExecutionProvider"
 _CORE_ML = "CoreMLExecutionProvider"
+_COMPUTE_UNITS = ("CPUOnly", "CPUAndGPU", "ALL", "CPUAndNeuralEngine")  # In Core ML's order.
 _CORE_ML_CHOICES = {
-    "MLComputeUnits": ("ALL", "CPUOnly", "CPUAndGPU", "CPUAndNeuralEngine"),
+    "MLComputeUnits": _COMPUTE_UNITS,
     "ModelFormat": ("MLProgram", "NeuralNetwork"),
     "RequireStaticInputShapes": ("0", "1"),
 }
@@ -152,7 +154,7 @@ class InferenceSession:
             self._source = _core.load_path(os.fspath(path_or_bytes))
         self._sess_options = sess_options or SessionOptions()
         self._threads = max(self._sess_options.intra_op_num_threads, 0)
-        self._on_cpu = Model(self._source, threads=self._threads)
+        self._on_cpu = Model(self._source, _core.RunOptions("", self._threads, False))
         self._compile_lock = threading.Lock()
         self.set_providers(providers, provider_options)
 
@@ -232,13 +234,18 @@ class InferenceSession:
             return self._on_cpu  # Core ML takes no empty tensor.
         with self._compile_lock:
             if sizes not in self._compiled:
-                options = _core.Options()
-                # As in ONNX Runtime, an ML Program keeps the model's own precision.
-                options.precision = "fp32" if provider.get("ModelFormat") == "MLProgram" else "fp16"
-                program, _ = _core.compile(self._source, options, arrays)
-                simulate = provider.get("Simulate") == "1"
-                self._compiled[sizes] = Model(program, threads=self._threads, simulate=simulate)
+                self._compiled[sizes] = self._compile(provider, arrays)
                 if len(self._compiled) > _COMPILED_SIZES:
                     self._compiled.popitem(last=False)
             self._compiled.move_to_end(sizes)
             return self._compiled[sizes]
+
+    def _compile(self, provider: Mapping[str, str], arrays: NamedArrays) -> Model:
+        options = _core.Options()
+        # As in ONNX Runtime, an ML Program keeps the model's own precision.
+        options.precision = "fp32" if provider.get("ModelFormat") == "MLProgram" else "fp16"
+        program, _ = _core.compile(self._source, options, arrays)
+        run_options = _core.RunOptions("", self._threads, provider.get("Simulate") == "1")
+        run_options.compute_units = _COMPUTE_UNITS.index(provider.get("MLComputeUnits", "ALL"))
+        run_options.cache_folder = provider.get("ModelCacheDirectory", "")
+        return Model(program, run_options)

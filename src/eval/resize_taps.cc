@@ -65,7 +65,7 @@ ResizeTaps resize_taps(const Resize& op, int axis, int64_t from, int64_t to) {
   for (int64_t i = 0; i < to; ++i) {
     const double position = source_position(op.coordinates, i, scale, from, to);
     if (op.mode == Interpolation::kNearest) {
-      add_tap(static_cast<int64_t>(nearest(op.rounding, position)), 1);
+      add_tap(static_cast<int64_t>(nearest(op.rounding, position)), 1.0);
       continue;
     }
     const auto below = static_cast<int64_t>(std::floor(position));

@@ -117,7 +117,7 @@ void import_attention(OnnxNode& n, Builder& b) {
 Value rotate(Builder& b, Value x, Value cos, Value sin, bool interleaved) {
   require(cos.rank() == 3 && sin.rank() == 3, "its tables {} and {} do not fit", cos.type(),
           sin.type());
-  const Dim pairs = cos.dim(2);
+  const Dim& pairs = cos.dim(2);
   const Term c{b, unsqueeze(b, cos, {1})}, s{b, unsqueeze(b, sin, {1})};
   const Value first = slice_axis(b, x, 3, {0, pairs, interleaved ? 2 : 1});
   const Value second = slice_axis(b, x, 3, {interleaved ? 1 : pairs, pairs, interleaved ? 2 : 1});
@@ -162,7 +162,7 @@ void bind_fused_attention(OnnxNode& n, Builder& b, Value q, Value k, Value v, Va
     heads.add_bias(visible.select(b.scalar(0, q.dtype()), b.scalar(penalty, q.dtype())));
   };
   if (mask && mask.rank() == 1) {
-    const Dim batch = q.dim(0);
+    const Dim& batch = q.dim(0);
     const Value both = pad(b, mask, {0}, {max(2 * batch - mask.dim(0), 0)});
     const Value bounds = b.reshape(both, {2, batch});
     penalise_unless((heads.keys() < heads.per_batch(take(b, bounds, 0, 0))) &

@@ -88,7 +88,7 @@ void import_unique(OnnxNode& n, Builder& b) {
   const Value given = n.input(0);
   const Value x = n.has("axis") ? given : b.reshape(given, {given.shape().element_count()});
   const int axis = n.axis("axis", 0, x);
-  const Dim size = x.dim(axis);
+  const Dim& size = x.dim(axis);
   const Value rows =
       b.reshape(move_axis(b, x, axis, 0), {size, x.shape().without(axis).element_count()});
   const auto pick = [&](Value from, Value at) { return Term{b, b.add(Gather{}, from, at)}; };

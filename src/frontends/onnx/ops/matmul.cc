@@ -55,7 +55,7 @@ Value gemm(OnnxNode& n, Builder& b, Value x, Value weight, Value bias) {
   n.ignore("broadcast");  // Before opset 7, this allowed what is now always allowed.
   if (bias && beta != 1) bias = beta == 0 ? Value{} : Term{b, bias} * beta;
 
-  const Dim width = weight.dim(transpose_b ? 0 : 1);
+  const Dim& width = weight.dim(transpose_b ? 0 : 1);
   const bool bias_is_row = !bias || bias.rank() < 2 || (bias.rank() == 2 && bias.dim(0) == 1);
   if (alpha == 1 && bias_is_row && is_float(x.dtype()) && is_weight(weight)) {
     const Value row = bias ? b.broadcast(b.reshape(bias, {bias.shape().element_count()}), {width})
