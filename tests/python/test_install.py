@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from support.cli import ROOT
 
 
 def call(*command, **options):
+    options.setdefault("env", {**os.environ, "CXX": "c++"})  # As `make` names it, for ccache.
     return subprocess.run(list(map(str, command)), check=True, **options)
 
 
