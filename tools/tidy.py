@@ -78,9 +78,9 @@ def main() -> None:
 
     database = json.loads((BUILD / "compile_commands.json").read_text())
     flags = {Path(entry["file"]).resolve(): shlex.split(entry["command"]) for entry in database}
-    sources = arguments.sources or [
-        source for source in flags if ROOT in source.parents and BUILD not in source.parents
-    ]
+    own = [source for source in flags if ROOT in source.parents and BUILD not in source.parents]
+    # The Objective-C files are written for GCC's runtime, whose headers clang lacks.
+    sources = arguments.sources or [source for source in own if source.suffix in (".c", ".cc")]
     for source in sources:
         if source not in flags:
             parser.error(f"{source} is not a source file of the build in {BUILD}")

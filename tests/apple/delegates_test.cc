@@ -173,7 +173,7 @@ TEST_F(Doubles, ProbingNamesWhatIsMissingOrHasAnotherType) {
 TEST_F(Doubles, AnUnknownSelectorIsAnErrorAndDestructorsRun) {
   const auto held = std::make_shared<int>();
   const auto send = [&] {
-    const std::shared_ptr<int> copy = held;
+    const std::shared_ptr<void> copy = held;
     apple::coreml().array_shape(apple::create("MLPredictionOptions"));
   };
   EXPECT_TRUE(refuses([&] { apple::guarded(send); }, "NSInvalidArgumentException"));

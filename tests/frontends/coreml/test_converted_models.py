@@ -5,20 +5,10 @@ import shutil
 import numpy as np
 import pytest
 from support.cli import CACHE, assert_agrees, run
+from support.onnx_models import ZOO
 
 CONVERTED = CACHE / "coremltools"
 
-ZOO = [
-    "mobilenet_v3_small",
-    "mobilenet_v2",
-    "efficientnet_b0",
-    "resnet18",
-    "resnet50",
-    "convnext_tiny",
-    "vit_tiny",
-    "minilm_l6",
-    "whisper_tiny_encoder",
-]
 OTHERS = [
     "shufflenet",
     "densenet",

@@ -5,18 +5,8 @@ import pytest
 from frontends.torch import architectures
 from frontends.torch.exports import assert_one_partition, load_arrays
 from support.cli import assert_agrees, pippin, run
+from support.onnx_models import ZOO
 
-ZOO = [
-    "mobilenet_v3_small",
-    "mobilenet_v2",
-    "efficientnet_b0",
-    "resnet18",
-    "resnet50",
-    "convnext_tiny",
-    "vit_tiny",
-    "minilm_l6",
-    "whisper_tiny_encoder",
-]
 QUICK = {"vit_tiny", "shufflenet_v2_x0_5", "lraspp_mobilenet_v3_large", "all-MiniLM-L6-v2"}
 
 
