@@ -12,8 +12,9 @@
 
 namespace pippin {
 
+// {fmt}'s own string view has a `to_string` too, and a formatter already.
 template <class T>
-concept Printable = requires(const T& value) {
+concept Printable = !std::same_as<T, fmt::string_view> && requires(const T& value) {
   { to_string(value) } -> std::convertible_to<std::string_view>;
 };
 
