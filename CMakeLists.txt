@@ -11,7 +11,7 @@ include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
-pippin_layer(base HOT LINKS pippin_fmt pippin_xxhash Threads::Threads)
+pippin_layer(base HOT LINKS pippin_xxhash Threads::Threads)
 set_source_files_properties(src/base/version.cc PROPERTIES
                             COMPILE_DEFINITIONS PIPPIN_VERSION="${PROJECT_VERSION}")
 pippin_layer(ir USES base)

@@ -9,7 +9,7 @@ endif()
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(pippin_test_support STATIC ${support_sources})
 target_include_directories(pippin_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(pippin_test_support PUBLIC pippin_eval GTest::gmock GTest::gtest)
+target_link_libraries(pippin_test_support PUBLIC pippin_eval pippin_fmt GTest::gmock GTest::gtest)
 
 get_property(layers GLOBAL PROPERTY PIPPIN_LAYERS)
 foreach(layer IN LISTS layers)
