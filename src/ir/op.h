@@ -48,7 +48,7 @@ struct Field {
 struct OpInfo {
   std::string_view name;
   bool binds_dims;
-  int input_count;  // -1 if `infer` checks it.
+  int input_count;                                // -1 if `infer` checks it.
   std::shared_ptr<void> (*copy)(const void* op);  // Null gives the defaults.
   void (*fields)(void* op, std::vector<Field>& fields);
   Types (*infer)(const void* op, TypeSpan inputs);
@@ -101,12 +101,9 @@ std::shared_ptr<void> copy(const void* op) {
 }  // namespace op_detail
 
 template <OpStruct T>
-inline constexpr OpInfo kOpInfo = {T::kName,
-                                   requires { T::kBindsDims; },
-                                   op_detail::input_count(&T::infer),
-                                   op_detail::copy<T>,
-                                   op_detail::list_fields<T>,
-                                   op_detail::infer<T>};
+inline constexpr OpInfo kOpInfo = {
+    T::kName,           requires { T::kBindsDims; }, op_detail::input_count(&T::infer),
+    op_detail::copy<T>, op_detail::list_fields<T>,   op_detail::infer<T>};
 
 // Any op. Immutable once it is in a graph; copies share the attributes.
 class Op {

@@ -20,7 +20,7 @@ namespace pippin {
 
 struct TextOptions {
   bool sources = false;
-  bool types = false;             // Each result's type, as a comment.
+  bool types = false;                // Each result's type, as a comment.
   int64_t max_elements = INT64_MAX;  // Larger constants print as {...}, which does not parse.
 };
 

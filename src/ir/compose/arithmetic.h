@@ -23,9 +23,9 @@ struct Term {
 
 Term operator-(Term x);
 
-#define PIPPIN_TERM_OPERATOR(symbol, kind)                                                 \
-  inline Term operator symbol(Term a, Value b) { return a.apply(BinaryKind::kind, b); }    \
-  inline Term operator symbol(Term a, double b) { return a.apply(BinaryKind::kind, b); }   \
+#define PIPPIN_TERM_OPERATOR(symbol, kind)                                               \
+  inline Term operator symbol(Term a, Value b) { return a.apply(BinaryKind::kind, b); }  \
+  inline Term operator symbol(Term a, double b) { return a.apply(BinaryKind::kind, b); } \
   inline Term operator symbol(double a, Term b) { return b.number(a).apply(BinaryKind::kind, b); }
 PIPPIN_TERM_OPERATOR(+, kAdd)
 PIPPIN_TERM_OPERATOR(-, kSub)

@@ -8,7 +8,8 @@
 
 namespace pippin {
 
-// The elements of an integer tensor as Dims: known ones if possible, else symbols bound at run time.
+// The elements of an integer tensor as Dims: known ones if possible, else symbols bound at run
+// time.
 Shape read_dims(Builder& b, Value values, int64_t min = 0);
 
 // `target` may hold one -1, which takes what is left.
