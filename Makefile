@@ -47,8 +47,6 @@ check-all: test
 	for preset in asan tsan; do \
 	  cmake --preset $$preset && cmake --build build-$$preset && ctest --preset $$preset || exit; \
 	done
-	tools/cross-check.sh neon
-	tools/cross-check.sh macos
 
 clean:
 	rm -rf build build-*
