@@ -252,8 +252,23 @@ struct Session::State {
     }
     bind(inputs);
     results.clear();  // Not earlier: `inputs` may be this very list.
-    for (Step& step : steps) run_step(step, profile);
+    try {
+      for (Step& step : steps) run_step(step, profile);
+    } catch (const Error& error) {
+      fail("{}{}", error.what(), describe_open_inputs());
+    }
     collect_outputs(inputs.size());
+  }
+
+  // The sizes that the caller chose, which may be what a node could not take.
+  std::string describe_open_inputs() const {
+    std::string text;
+    for (size_t i = 0; i < function.inputs().size(); ++i) {
+      const auto& [name, value] = function.inputs()[i];
+      if (value.shape().is_static()) continue;
+      text += fmt::format("\n  input {} was {}", quote(name), arguments[i]);
+    }
+    return text;
   }
 
   Backend backend_of(const Step& step) const { return placements[step.partition].compiled_for; }

@@ -97,6 +97,13 @@ def test_unusable_inputs_get_the_likely_fix(tmp_path, arrays, messages):
     assert [message for message in messages if message not in text] == []
 
 
+def test_a_size_that_a_node_cannot_take_is_traced_to_the_input(tmp_path):
+    model = make_model([node("Add", "x k")], {"x": (np.float32, ["n"])}, "y", {"k": floats(4)})
+    message = refused_inputs(save(model, tmp_path), tmp_path, x=floats(3))
+    assert "(Add): cannot broadcast" in message
+    assert "input 'x' was f32[3]" in message
+
+
 def test_npy_files_go_by_name_or_in_order(tmp_path):
     model = save(make_model([node("Sub", "a b")], {"a": floats(1), "b": floats(1)}), tmp_path)
     five, two = tmp_path / "five.npy", tmp_path / "k=2.npy"
