@@ -9,13 +9,21 @@ namespace {
 std::atomic<int64_t> allocated_bytes = 0;
 }
 
-// Counts what the whole test program allocates. The array and no-throw forms call these two.
-[[gnu::noinline]] void* operator new(size_t size, std::align_val_t alignment) {
+// Counts what the whole test program allocates. A sanitizer brings its own no-throw forms, which
+// would not match these deletes, so they are replaced too.
+[[gnu::noinline]] void* operator new(size_t size, std::align_val_t alignment,
+                                     const std::nothrow_t&) noexcept {
   allocated_bytes += std::max<size_t>(size, 1);
   void* memory = nullptr;
   const size_t boundary = std::max(static_cast<size_t>(alignment), sizeof(void*));
-  if (posix_memalign(&memory, boundary, std::max<size_t>(size, 1)) != 0) throw std::bad_alloc();
-  return memory;
+  return posix_memalign(&memory, boundary, std::max<size_t>(size, 1)) == 0 ? memory : nullptr;
+}
+void* operator new(size_t size, const std::nothrow_t&) noexcept {
+  return operator new(size, std::align_val_t{16}, std::nothrow);
+}
+void* operator new(size_t size, std::align_val_t alignment) {
+  if (void* memory = operator new(size, alignment, std::nothrow)) return memory;
+  throw std::bad_alloc();
 }
 void* operator new(size_t size) { return operator new(size, std::align_val_t{16}); }
 void operator delete(void* memory) noexcept { std::free(memory); }
