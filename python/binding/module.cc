@@ -1,5 +1,6 @@
 // The module, and what it tells of a loaded model.
 #include "analysis/load.h"
+#include "base/out_of_memory.h"
 #include "base/version.h"
 #include "binding.h"
 #include "cli/cli.h"
@@ -81,6 +82,13 @@ int run_command_line(const std::vector<std::string>& arguments) {
 
 void bind_module(nb::module_& module) {
   const nb::exception<Error> error(module, "Error", PyExc_ValueError);
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const std::bad_alloc&) {
+      PyErr_SetString(PyExc_MemoryError, kOutOfMemory);
+    }
+  });
   module.attr("version") = to_python(version());
   module.def("main", run_command_line, WithoutGil());
   module.def("supports_op", [](const std::string& target) { return torch::supports_op(target); });

@@ -1,6 +1,9 @@
 #include "runtime/session.h"
 
+#include <atomic>
+#include <chrono>
 #include <mutex>
+#include <thread>
 
 #include "analysis/inputs.h"
 #include "analysis/simulator.h"
@@ -24,6 +27,29 @@ struct RunOptions {
                          make_mps_delegate()};
     return options;
   }
+};
+
+// Marks a session as in use. A fork waits until none is: its child would inherit locks that no
+// thread is left to release, and half-made plans.
+class Running {
+ public:
+  Running() {
+    const std::lock_guard lock(gate);
+    ++count;
+  }
+  Running(const Running&) = delete;
+  Running& operator=(const Running&) = delete;
+  ~Running() { --count; }
+
+  static void pause_all() {
+    gate.lock();
+    while (count > 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+  static void resume_all() { gate.unlock(); }
+
+ private:
+  static inline std::mutex gate;
+  static inline std::atomic<int> count = 0;
 };
 
 // Calls run without the GIL, so they take turns here.
@@ -62,6 +88,7 @@ class SharedSession {
   template <class Work>
   std::invoke_result_t<Work> in_turn(const Work& work) {
     const nb::gil_scoped_release released;
+    const Running running;
     const std::lock_guard lock(mutex_);
     return work();
   }
@@ -93,6 +120,8 @@ void bind_session(nb::module_& module) {
       .def("run", &SharedSession::run)
       .def("reset_state", &SharedSession::reset_state)
       .def("placements", &SharedSession::placements);
+  module.def("pause_runs", Running::pause_all, WithoutGil());
+  module.def("resume_runs", Running::resume_all);
   module.def("available_backends", available_backends);
 }
 

@@ -11,26 +11,19 @@
 #include "base/output_file.h"
 #include "base/require.h"
 #include "binding.h"
-#include "compiler/compile.h"
-#include "mil/opset.h"
+#include "cli/flags.h"
 
 namespace pippin::python {
 namespace {
 
-using Strings = std::vector<std::string>;
 using TextAndJson = std::pair<std::string, std::string>;
 
-struct Options {
-  Strings backends = {"coreml", "cpu"};
-  std::string min_os = "ios17";
-  std::string precision = "fp16";
+struct Options : cli::CompileFlags {
   double min_psnr = kDefaultMinPsnr;
-  Strings shapes;
-  Strings cpu_ops;
-  Strings cpu_nodes;
-  bool require_full = false;
 
-  CompileOptions resolved;  // By `compile`; until then, the defaults.
+  // Set by `compile`, so that what follows it need not compile again.
+  CompileOptions resolved;
+  std::optional<CompiledProgram> compiled;
 };
 
 std::optional<Tensors> conform(const LoadedModel& file, const std::string& function,
@@ -47,65 +40,53 @@ bool has_unbounded_input(const Function& function) {
                      [](const Dim& size) { return size.upper_bound() == Dim::kUnbounded; });
 }
 
-CompileOptions resolve(const Options& given, const Function& function) {
-  CompileOptions options;
-  options.backends.clear();
-  for (const std::string& name : given.backends) {
-    const std::optional<Backend> backend = parse_enum<Backend>(name);
-    require(backend.has_value(), "back end {} is not one of {}", quote(name),
-            join(enum_names(Backend{})));
-    options.backends.push_back(*backend);
-  }
-  const std::optional<Precision> precision = parse_enum<Precision>(given.precision);
-  require(precision || given.precision == "mixed", "precision {} is not one of {}, mixed",
-          quote(given.precision), join(enum_names(Precision{})));
-  options.precision = precision.value_or(Precision::kFp16);
-  options.opset = mil::parse_min_os(given.min_os);
-  options.shapes = parse_shapes(given.shapes, function);
-  options.cpu_ops = {given.cpu_ops.begin(), given.cpu_ops.end()};
-  options.cpu_nodes = {given.cpu_nodes.begin(), given.cpu_nodes.end()};
-  options.require_full = given.require_full;
-  return options;
-}
-
 std::pair<LoadedModel, Notes> compile(const LoadedModel& file, Options& given,
                                       const std::optional<NamedArrays>& example) {
   const Function& function = file.function("");
   const std::optional<Tensors> inputs = conform(file, "", example);
-  CompileOptions& options = given.resolved = resolve(given, function);
+  CompileOptions& options = given.resolved = given.resolve(function, /*can_mix=*/true);
+  // A name in a Python list is whole, even if it holds a comma.
+  options.cpu_nodes = {given.cpu_nodes.begin(), given.cpu_nodes.end()};
   if (inputs && options.shapes.empty() && has_unbounded_input(function)) {
     options.shapes = shapes_of(function, *inputs);
   }
-  return about_file(file.path, [&] {
-    Notes notes;
-    if (given.precision == "mixed") {
+  Notes notes;
+  if (given.is_mixed()) {
+    about_file(file.path, [&] {
       require(inputs.has_value(), "mixed precision needs example inputs");
       notes.push_back(to_string(mix_precision(file, function, {*inputs}, options, given.min_psnr)));
-    }
-    const CompiledProgram compiled = compile_program(file.model().clone(), options);
-    notes.insert(notes.end(), compiled.notes.begin(), compiled.notes.end());
-    return std::pair{LoadedModel{file.path, Format::kProgram, compiled.program}, notes};
-  });
+    });
+  }
+  const CompiledProgram& compiled = given.compiled.emplace(compile_model(file, options));
+  notes.insert(notes.end(), compiled.notes.begin(), compiled.notes.end());
+  return {LoadedModel{file.path, Format::kProgram, compiled.program}, notes};
 }
 
 void save(const LoadedModel& file, const Options& options, const std::string& path,
-          const std::optional<NamedArrays>& bundle) {
-  const std::optional<Tensors> inputs = conform(file, "", bundle);
-  export_model(file, options.resolved, path,
-               inputs ? std::vector<Tensors>{*inputs} : std::vector<Tensors>());
+          const std::optional<NamedArrays>& example) {
+  std::vector<Tensors> bundle;
+  if (std::optional<Tensors> inputs = conform(file, "", example)) bundle.push_back(*inputs);
+  if (options.compiled && !names_package(path)) {
+    save_program(file, options.compiled->program, path, bundle);
+  } else {
+    export_model(file, options.resolved, path, bundle);
+  }
 }
 
 TextAndJson verify(const LoadedModel& file, const LoadedModel* against, const Options& options,
                    const std::string& function, const std::optional<NamedArrays>& inputs,
                    double min_psnr) {
-  const Verification result = verify_model(
-      file, against, {options.resolved, function, conform(file, function, inputs), min_psnr});
+  VerifyOptions wanted{options.resolved, function, conform(file, function, inputs), min_psnr};
+  if (options.compiled) wanted.compiled = options.compiled->program;
+  const Verification result = verify_model(file, against, wanted);
   return {to_string(result), to_json(result)};
 }
 
 TextAndJson inspect(const LoadedModel& file, const Options& options, const std::string& function,
                     const std::string& html) {
-  const Inspection result = inspect_model(file, options.resolved, function);
+  const Inspection result = options.compiled && file.is_source()
+                                ? inspect_compiled(file, *options.compiled, function)
+                                : inspect_model(file, options.resolved, function);
   if (!html.empty()) write_file(html, html_report(file, result, {options.resolved}));
   return {to_string(result), to_json(result)};
 }
@@ -115,10 +96,8 @@ TextAndJson check(const LoadedModel& file, const Options& options) {
   return {to_text(result), to_json(result)};
 }
 
-TextAndJson check_path(const std::string& path, const Options& given, bool check_os) {
-  CheckOptions options{{}, check_os};
-  options.compile.opset = mil::parse_min_os(given.min_os);
-  const CheckReport result = check_file(path, options);
+TextAndJson check_path(const std::string& path, const Options& options) {
+  const CheckReport result = check_file(path, options.for_check());
   return {to_text(result), to_json(result)};
 }
 

@@ -14,6 +14,7 @@ NUMPY_TYPES = {
     "i8": "int8", "i16": "int16", "i32": "int32", "i64": "int64",
     "u8": "uint8", "u16": "uint16", "u32": "uint32", "u64": "uint64",
 }  # fmt: skip
+_NATIVE_TYPES = frozenset(np.dtype(name) for name in NUMPY_TYPES.values() if name != "bfloat16")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ def is_torch_tensor(value: object) -> bool:
 
 def as_input(value: Any, info: TensorInfo | None, name: str) -> Any:
     """A dense array in native byte order. One that already is so is not copied."""
+    if type(value) is np.ndarray and value.dtype in _NATIVE_TYPES and value.flags.c_contiguous:
+        return value
     if is_torch_tensor(value):
         return value.detach().cpu().resolve_neg().contiguous()
     array = np.asarray(value)

@@ -69,9 +69,8 @@ def compile(
         for shape in _listed(given)
     ]
     options.precision, options.min_psnr, options.min_os = precision, min_psnr, min_os
-    options.backends, options.cpu_ops, options.cpu_nodes = map(
-        _names, (backends, cpu_ops, cpu_nodes)
-    )
+    options.backends = ",".join(_names(backends)) or "cpu"
+    options.cpu_ops, options.cpu_nodes = _names(cpu_ops), _names(cpu_nodes)
     options.require_full = require_full
     result._file, notes = _core.compile(source, options, result._example)
     result.notes += notes

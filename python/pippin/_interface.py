@@ -1,6 +1,7 @@
 """Between a caller's nested values and a model's flat lists of tensors."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import sys
@@ -103,6 +104,8 @@ class Interface:
         )
         self._result = Nesting.of(output_nesting) if output_nesting else None
         self._by_name = {info.name: info for info in self.inputs}
+        is_flat = all(child.kind == "tensor" for child in self._parameters.children)
+        self._flat_names = [child.key for child in self._parameters.children if is_flat]
         self._fixed: dict[str, Any] = {}
 
     def _leaves(
@@ -121,6 +124,10 @@ class Interface:
         self._fixed = {path: value for leaf, path, value in leaves if leaf.kind == "none"}
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        names = self._flat_names
+        if names and len(args) + len(kwargs) == len(names):
+            with contextlib.suppress(KeyError):  # The slow way says what is wrong.
+                return dict(zip(self._by_name, (*args, *(kwargs[n] for n in names[len(args) :]))))
         tensors = []
         for leaf, path, value in self._leaves(args, kwargs):
             if leaf.kind == "tensor":

@@ -11,6 +11,10 @@ from pippin._arrays import TensorInfo, as_torch, is_torch_tensor, picture_pixels
 from pippin._interface import Interface, NamedArrays
 from pippin._reports import Path, Report
 
+os.register_at_fork(
+    before=_core.pause_runs, after_in_parent=_core.resume_runs, after_in_child=_core.resume_runs
+)
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -70,7 +74,7 @@ class Model:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes and gives what the source model does. Torch tensors in give torch tensors out."""
         flat = self._interface.flatten(args, kwargs)
-        outputs: list[Any] = self._session.run(self._interface.arrays(flat))
+        outputs: list[Any] = self._run(flat)
         if any(map(is_torch_tensor, flat.values())):
             outputs = list(map(as_torch, outputs, self.outputs))
         return self._interface.nest(outputs)
@@ -87,8 +91,10 @@ class Model:
                         "cannot be guessed\n  help: pass an array"
                     )
                 flat[info.name] = picture_pixels(flat[info.name], colors, info)
-        outputs = self._session.run(self._interface.arrays(flat))
-        return {info.name: array for info, array in zip(self.outputs, outputs)}
+        return {info.name: array for info, array in zip(self.outputs, self._run(flat))}
+
+    def _run(self, flat: Mapping[str, Any]) -> list[NDArray[Any]]:
+        return self._session.run(self._interface.arrays(flat))
 
     def reset_state(self) -> None:
         """Puts the buffers that calls have changed back as they were."""

@@ -38,8 +38,8 @@ class Report(Record):
 def check(path: Path, *, min_os: str | None = None) -> Report:
     """Lists what will fail or degrade on a device. The model may be too broken to load."""
     options = _core.Options()
-    options.min_os = min_os or options.min_os
-    return Report(_core.check_path(os.fspath(path), options, min_os is not None))
+    options.min_os = min_os or ""
+    return Report(_core.check_path(os.fspath(path), options))
 
 
 def explain(log: str, model: Path | None = None) -> Report:

@@ -155,6 +155,7 @@ class InferenceSession:
         self._sess_options = sess_options or SessionOptions()
         self._threads = max(self._sess_options.intra_op_num_threads, 0)
         self._on_cpu = Model(self._source, _core.RunOptions("", self._threads, False))
+        self._output_positions = {info.name: i for i, info in enumerate(self._on_cpu.outputs)}
         self._compile_lock = threading.Lock()
         self.set_providers(providers, provider_options)
 
@@ -215,11 +216,12 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[NDArray[Any]]:
-        outputs = self._model_for(input_feed).predict(input_feed)
+        positions = self._output_positions
         for name in output_names or ():
-            if name not in outputs:
-                raise Error(f"there is no output {name!r}\n  help: the model gives {list(outputs)}")
-        return [outputs[name] for name in output_names or outputs]
+            if name not in positions:
+                raise Error(f"there is no output {name!r}\n  help: the model gives {[*positions]}")
+        outputs = self._model_for(input_feed)._run(input_feed)
+        return [outputs[positions[name]] for name in output_names] if output_names else outputs
 
     def _model_for(self, feed: Mapping[str, Any]) -> Model:
         name, provider = next(iter(self._providers.items()))

@@ -26,15 +26,20 @@ int64_t size_on_disk(const std::string& path) {
   return total;
 }
 
-void add_test_cases(const LoadedModel& loaded, const std::vector<Tensors>& bundle, Model& model) {
+Program with_test_cases(const Program& program, const LoadedModel& source,
+                        const std::vector<Tensors>& bundle) {
+  Model model = program.model().clone();
   SessionOptions on_cpu;
   on_cpu.backends = {};
-  Session session(runnable(loaded), on_cpu);
+  Session session(runnable(source), on_cpu);
   for (const Tensors& inputs : bundle) {
     session.reset_state();
     model.functions[0].test_cases.push_back(
-        {inputs, about_file(loaded.path, [&] { return session.run(inputs); })});
+        {inputs, about_file(source.path, [&] { return session.run(inputs); })});
   }
+  std::vector<Partitions> partitions(model.functions.size());
+  for (int i = 0; i < std::ssize(partitions); ++i) partitions[i] = program.partitions(i);
+  return Program(std::move(model), std::move(partitions));
 }
 
 // A package is read again, without the simulator's checks.
@@ -77,6 +82,11 @@ bool names_package(std::string_view path) {
   return name.ends_with(".mlpackage");
 }
 
+CompiledProgram compile_model(const LoadedModel& loaded, const CompileOptions& options) {
+  return about_file(loaded.path,
+                    [&] { return compile_program(model_to_compile(loaded), options); });
+}
+
 Exported export_model(const LoadedModel& loaded, const CompileOptions& options,
                       const std::string& path, const std::vector<Tensors>& bundle,
                       const AppOptions& app) {
@@ -87,13 +97,15 @@ Exported export_model(const LoadedModel& loaded, const CompileOptions& options,
   require(
       app.is_empty(),
       "a program takes no --image, --labels, --weights or metadata\n  help: write an .mlpackage");
-  Model model = model_to_compile(loaded);
-  if (!bundle.empty()) add_test_cases(loaded, bundle, model);
-  CompiledProgram compiled =
-      about_file(loaded.path, [&] { return compile_program(std::move(model), options); });
-  compiled.program.save(path);
+  CompiledProgram compiled = compile_model(loaded, options);
+  save_program(loaded, compiled.program, path, bundle);
   return {path, size_on_disk(path), to_string(summarize(compiled.program)),
           std::move(compiled.notes), compiled.program.partitions()};
+}
+
+void save_program(const LoadedModel& loaded, const Program& program, const std::string& path,
+                  const std::vector<Tensors>& bundle) {
+  (bundle.empty() ? program : with_test_cases(program, loaded, bundle)).save(path);
 }
 
 void measure_compression(const LoadedModel& package, const LoadedModel& source,

@@ -23,10 +23,16 @@ struct Exported {
 // Throws unless the path ends in .mlpackage or .pippin. True for the first.
 bool names_package(std::string_view path);
 
+CompiledProgram compile_model(const LoadedModel& loaded, const CompileOptions& options);
+
 // `bundle` holds inputs to store in a program, along with what the source model gives for them.
 Exported export_model(const LoadedModel& loaded, const CompileOptions& options,
                       const std::string& path, const std::vector<Tensors>& bundle = {},
                       const AppOptions& app = {});
+
+// For a `program` that `compile_model` has already made of `loaded`.
+void save_program(const LoadedModel& loaded, const Program& program, const std::string& path,
+                  const std::vector<Tensors>& bundle);
 
 // Simulates the written package beside its source, on seeded inputs unless there are others, and
 // adds the result to the summary.

@@ -26,8 +26,9 @@ size_t input_index(const Function& function, std::string_view name) {
   const auto inputs = function.inputs();
   const auto found = std::find_if(inputs.begin(), inputs.end(),
                                   [&](const NamedValue& input) { return input.name == name; });
-  require(found != inputs.end(), "there is no input {}\n  help: {}", quote(name),
-          describe_inputs(function));
+  if (found == inputs.end()) {  // Every Python call comes here, and `require` would format first.
+    fail("there is no input {}\n  help: {}", quote(name), describe_inputs(function));
+  }
   return found - inputs.begin();
 }
 
@@ -73,7 +74,9 @@ std::string likely_fix(const Shape& expected, const Shape& given) {
 Tensor conform_shape(const NamedValue& input, const Tensor& given) {
   const Shape& expected = input.value.shape();
   const bool single = given.size() == 1 && given.rank() <= 1 && expected.rank() <= 1;
-  if (single && expected.element_count() == 1) return given.reshaped(expected.to_ints());
+  if (single && given.rank() != expected.rank() && expected.element_count() == 1) {
+    return given.reshaped(expected.to_ints());
+  }
   const auto fits_axis = [](const Dim& size, int64_t actual) {
     return !size.is_static() || size == actual;  // The session explains the bounds of symbols.
   };
@@ -194,7 +197,7 @@ Tensors conform_inputs(const Function& function, NamedTensors given, Notes& note
   for (NamedTensor& tensor : given) {
     if (tensor.name.empty()) tensor.name = first_missing(function, given).name;
     const size_t index = input_index(function, tensor.name);
-    require(!inputs[index].defined(), "input {} is given twice", quote(tensor.name));
+    if (inputs[index].defined()) fail("input {} is given twice", quote(tensor.name));
     const NamedValue& input = function.inputs()[index];
     inputs[index] = conform_dtype(input, conform_shape(input, tensor.tensor), notes);
   }

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
+#include "analysis/export.h"
 #include "analysis/json.h"
 #include "analysis/table.h"
-#include "compiler/compile.h"
 #include "compiler/summary.h"
 #include "ir/ops/core.h"
 #include "mil/opset.h"
@@ -85,28 +85,34 @@ JsonValue partitions_json(const Graph& graph, const Partitions& partitions) {
 
 }  // namespace
 
+Inspection inspect_compiled(const LoadedModel& source, const CompiledProgram& compiled,
+                            const std::string& function) {
+  const int index = compiled.program.function_index(function);
+  return {.path = source.path,
+          .format = source.format,
+          .program = compiled.program,
+          .function = index,
+          .partitions = compiled.program.partitions(index),
+          .notes = compiled.notes};
+}
+
 Inspection inspect_model(const LoadedModel& loaded, const CompileOptions& options,
                          const std::string& function) {
   const Function& source = loaded.function(function);
-  const int index = loaded.program.function_index(function);
-  Inspection inspection{loaded.path, loaded.format, loaded.program, index};
   if (loaded.is_source()) {
     try {
-      CompiledProgram compiled =
-          about_file(loaded.path, [&] { return compile_program(loaded.model().clone(), options); });
-      inspection.program = compiled.program;
-      inspection.notes = compiled.notes;
+      return inspect_compiled(loaded, compile_model(loaded, options), function);
     } catch (const Error& error) {
       if (!lacks_a_size(source, options)) throw;
-      inspection.program = runnable(loaded);
-      inspection.notes = {fmt::format("shown for the CPU alone: {}", error.what())};
+      const std::string note = fmt::format("shown for the CPU alone: {}", error.what());
+      return inspect_compiled(loaded, {runnable(loaded), {note}}, function);
     }
   }
-  inspection.partitions = inspection.program.partitions(index);
+  Inspection inspection = inspect_compiled(loaded, {loaded.program}, function);
   if (loaded.package) {
     for (Partition& partition : inspection.partitions) partition.backend = Backend::kCoreMl;
     if (!loaded.package->neural_network) {
-      inspection.oldest_os = mil::oldest_os(loaded.package->functions[index].opset);
+      inspection.oldest_os = mil::oldest_os(loaded.package->functions[inspection.function].opset);
     }
   }
   return inspection;

@@ -6,6 +6,7 @@
 
 #include "analysis/inputs.h"
 #include "analysis/load.h"
+#include "compiler/compile.h"
 
 namespace pippin {
 
@@ -24,6 +25,10 @@ struct Inspection {
 // note that asks for the size.
 Inspection inspect_model(const LoadedModel& loaded, const CompileOptions& options,
                          const std::string& function = "");
+
+// For a source model that the caller has compiled already.
+Inspection inspect_compiled(const LoadedModel& source, const CompiledProgram& compiled,
+                            const std::string& function);
 
 std::string to_string(const Inspection& inspection);
 std::string to_json(const Inspection& inspection);

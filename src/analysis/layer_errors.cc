@@ -4,7 +4,7 @@
 #include <map>
 
 #include "analysis/simulator.h"
-#include "analysis/verify.h"
+#include "analysis/without_fp16.h"
 #include "compiler/compile.h"
 #include "compiler/passes/optimize.h"
 #include "eval/fold.h"

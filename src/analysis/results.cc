@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "analysis/json.h"
 #include "analysis/table.h"
 #include "base/require.h"
+#include "runtime/session.h"
 
 namespace pippin {
 namespace {
@@ -128,6 +130,16 @@ std::string results_json(const NamedTensors& outputs, const std::vector<RankedCl
     best.push({{"index", each.index}, {"label", each.label}, {"probability", each.probability}});
   }
   return JsonValue{{"outputs", described}, {"classes", best}}.dump();
+}
+
+std::vector<std::string> describe_fallbacks(const Session& session) {
+  std::set<std::string> notes;
+  for (const Placement& placement : session.placements()) {
+    if (placement.reason.empty()) continue;
+    notes.insert(
+        fmt::format("a {} partition ran on the CPU: {}", placement.compiled_for, placement.reason));
+  }
+  return {notes.begin(), notes.end()};
 }
 
 }  // namespace pippin

@@ -8,6 +8,8 @@
 
 namespace pippin {
 
+class Session;
+
 struct RankedClass {
   int64_t index = 0;
   std::string label;
@@ -21,5 +23,8 @@ std::vector<RankedClass> top_classes(const NamedTensors& outputs,
 std::string describe_classes(const std::vector<RankedClass>& classes);
 std::string describe_outputs(const NamedTensors& outputs);
 std::string results_json(const NamedTensors& outputs, const std::vector<RankedClass>& classes);
+
+// Each distinct reason why a partition did not run where it was compiled for.
+std::vector<std::string> describe_fallbacks(const Session& session);
 
 }  // namespace pippin

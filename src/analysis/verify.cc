@@ -4,58 +4,16 @@
 
 #include "analysis/app_options.h"
 #include "analysis/json.h"
+#include "analysis/results.h"
 #include "analysis/simulator.h"
 #include "analysis/table.h"
+#include "analysis/without_fp16.h"
 #include "base/require.h"
 #include "compiler/compile.h"
-#include "ir/builder.h"
-#include "ir/ops/core.h"
 #include "runtime/session.h"
 
 namespace pippin {
 namespace {
-
-DType without_fp16(DType dtype) { return dtype == DType::kF16 ? DType::kF32 : dtype; }
-
-Graph widened_graph(const Graph& graph, bool keep_interface);
-
-Op widened_op(const Op& original) {
-  const Op op = original.clone();
-  for (const Field& field : op.fields()) {
-    if (const auto* value = std::get_if<EnumRef>(&field.value)) {
-      if (value->names.data() != enum_names(DType{}).data()) continue;
-      *value->value = static_cast<uint8_t>(without_fp16(static_cast<DType>(*value->value)));
-    } else if (Tensor* const* tensor = std::get_if<Tensor*>(&field.value)) {
-      **tensor = (*tensor)->widened(without_fp16((*tensor)->dtype()));
-    } else if (Types* const* types = std::get_if<Types*>(&field.value)) {
-      for (TensorType& type : **types) type.dtype = without_fp16(type.dtype);
-    } else if (Region* const* region = std::get_if<Region*>(&field.value)) {
-      **region = std::make_shared<Graph>(widened_graph(***region, false));
-    }
-  }
-  return op;
-}
-
-Graph widened_graph(const Graph& graph, bool keep_interface) {
-  Graph copy;
-  Builder b(copy);
-  Values twins(graph.value_count());
-  for (const Node node : graph.nodes()) {
-    Values inputs;
-    for (const Value input : node.inputs()) inputs.push_back(twins[input.id()]);
-    b.set_source(node.source_ref());
-    const bool keep = keep_interface && node.as<Input>();
-    const Values results = b.add_results(keep ? node.op() : widened_op(node.op()), inputs);
-    for (const Value result : results) {
-      twins[node.result(result.index()).id()] = b.cast(result, without_fp16(result.dtype()));
-    }
-  }
-  for (const auto& [name, output] : graph.outputs()) {
-    const Value twin = twins[output.id()];
-    b.output(name, keep_interface ? b.cast(twin, output.dtype()) : twin);
-  }
-  return copy;
-}
 
 // Pairs by name, or by position for a foreign package that spells its source's names
 // differently.
@@ -119,23 +77,21 @@ Program subject_program(const LoadedModel& model, const Function& function, cons
     report.subject = model.package ? "the package (simulated)" : "the program (simulated)";
     return model.program;
   }
+  report.subject = fmt::format("the {} Core ML form (simulated)", options.compile.precision);
+  if (options.compiled) return *options.compiled;
   CompileOptions compile = options.compile;
   if (compile.shapes.empty()) compile.shapes = shapes_of(function, inputs);
   CompiledProgram compiled = compile_program(model.model().clone(), compile);
   report.notes.insert(report.notes.end(), compiled.notes.begin(), compiled.notes.end());
-  report.subject = fmt::format("the {} Core ML form (simulated)", compile.precision);
   return compiled.program;
 }
 
 void note_cpu_work(const Session& session, Notes& notes) {
-  bool any_delegate = false;
-  for (const Placement& placement : session.placements()) {
-    any_delegate |= placement.ran_on != Backend::kCpu;
-    if (placement.reason.empty()) continue;
-    notes.push_back(
-        fmt::format("a {} partition ran on the CPU: {}", placement.compiled_for, placement.reason));
+  std::ranges::move(describe_fallbacks(session), std::back_inserter(notes));
+  const std::vector<Placement>& placements = session.placements();
+  if (std::ranges::count(placements, Backend::kCpu, &Placement::ran_on) == std::ssize(placements)) {
+    notes.emplace_back("everything ran on the CPU, so no Core ML was checked");
   }
-  if (!any_delegate) notes.emplace_back("everything ran on the CPU, so no Core ML was checked");
 }
 
 void find_failing_layer(const LoadedModel& model, const Function& function, const Tensors& inputs,
@@ -154,8 +110,7 @@ std::string describe_failing_layer(const Verification& verification) {
   if (!verification.first_failing_layer) return "";
   return fmt::format(
       "  first fault: {}\n  help: compile the source with --precision mixed -i INPUTS, which keeps "
-      "such "
-      "layers in fp32\n",
+      "such layers in fp32\n",
       *verification.first_failing_layer);
 }
 
@@ -167,8 +122,6 @@ JsonValue failing_layer_json(const std::optional<LayerError>& layer) {
 }
 
 }  // namespace
-
-Graph without_fp16(const Graph& graph) { return widened_graph(graph, true); }
 
 bool Verification::ok() const {
   return std::all_of(outputs.begin(), outputs.end(), [](const Comparison& c) { return c.ok(); });
@@ -182,11 +135,9 @@ Verification verify_model(const LoadedModel& model, const LoadedModel* against,
   if (options.inputs) cases = {{*options.inputs, {}}};
   const bool replay = !options.inputs && !cases.empty() && !against;
   if (cases.empty()) {
-    cases = {
-        {about_file(
-             model.path,
-             [&] { return seeded_inputs(model, function, options.compile.shapes, report.notes); }),
-         {}}};
+    cases.emplace_back().inputs = about_file(model.path, [&] {
+      return seeded_inputs(model, function, options.compile.shapes, report.notes);
+    });
   }
   if (replay) {
     report.reference = count_of(std::ssize(cases), "bundled case");

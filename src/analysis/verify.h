@@ -18,6 +18,7 @@ struct VerifyOptions {
   std::optional<Tensors> inputs;  // Without them: the model's bundled cases, or else seeded inputs.
   double min_psnr = kDefaultMinPsnr;
   int threads = 0;
+  std::optional<Program> compiled;  // What `compile` gives, if the caller has it already.
 };
 
 struct Verification {
@@ -37,8 +38,5 @@ Verification verify_model(const LoadedModel& model, const LoadedModel* against,
 
 std::string to_string(const Verification& verification);  // A table, for a terminal.
 std::string to_json(const Verification& verification);
-
-// The graph with every f16 value in f32, except at its interface.
-Graph without_fp16(const Graph& graph);
 
 }  // namespace pippin

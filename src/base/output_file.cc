@@ -8,16 +8,31 @@
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
+#include <map>
 #include <utility>
 
+#include "base/interrupts.h"
 #include "base/require.h"
 
 namespace pippin {
 namespace fs = std::filesystem;
 namespace {
 
+// This thread's staged paths and their destinations, which are the names that the user knows.
+thread_local std::map<std::string, std::string> destinations;
+
+std::string final_name(const std::string& path) {
+  for (const auto& [staged, destination] : destinations) {
+    if (path.starts_with(staged)) return final_name(destination + path.substr(staged.size()));
+  }
+  return path;
+}
+
 [[noreturn]] void fail_to_write(const std::string& path) {
-  fail("cannot write {}: {}", quote(path), std::strerror(errno));
+  const int error = errno;
+  const bool is_full = error == ENOSPC || error == EDQUOT || error == EFBIG;
+  fail("cannot write {}: {}{}", quote(final_name(path)), std::strerror(error),
+       is_full ? "\n  help: make room, or write to another disk" : "");
 }
 
 bool exchange_paths(const char* a, const char* b) {
@@ -50,8 +65,12 @@ FileWriter::~FileWriter() {
 }
 
 void FileWriter::write(std::string_view bytes) {
-  if (bytes.empty()) return;
-  if (std::fwrite(bytes.data(), 1, bytes.size(), file_) != bytes.size()) fail_to_write(path_);
+  constexpr size_t kBetweenInterruptChecks = 16 << 20;
+  for (size_t first = 0; first < bytes.size(); first += kBetweenInterruptChecks) {
+    throw_if_interrupted();
+    const std::string_view piece = bytes.substr(first, kBetweenInterruptChecks);
+    if (std::fwrite(piece.data(), 1, piece.size(), file_) != piece.size()) fail_to_write(path_);
+  }
   position_ += bytes.size();
 }
 
@@ -94,18 +113,24 @@ StagedOutput::StagedOutput(std::string destination) : destination_(std::move(des
           quote(folder.native()));
   if (access(folder.c_str(), W_OK) != 0) fail_to_write(destination_);
   staged_ = unused_name_in(folder);
+  destinations.emplace(staged_, destination_);
+  hold_interrupts();
 }
 
 StagedOutput::~StagedOutput() {
   std::error_code ignored;
   fs::remove_all(staged_, ignored);
+  destinations.erase(staged_);
+  release_interrupts();
 }
 
 void StagedOutput::commit() {
+  throw_if_interrupted();
   const char* staged = staged_.c_str();
   const char* destination = destination_.c_str();
   if (std::rename(staged, destination) == 0) return;
   if (errno != ENOTEMPTY && errno != EEXIST) fail_to_write(destination_);
+  require(fs::is_directory(staged_), "cannot write {}: it is a folder", quote(destination_));
 
   // A folder is in the way. Either path leaves it under `staged_`, for the destructor to remove.
   if (exchange_paths(staged, destination)) return;
@@ -115,7 +140,7 @@ void StagedOutput::commit() {
     std::rename(old.c_str(), destination);
     fail_to_write(destination_);
   }
-  staged_ = old;
+  destinations.erase(std::exchange(staged_, old));
 }
 
 void write_file(const std::string& path, std::string_view contents) {

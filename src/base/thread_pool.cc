@@ -22,9 +22,7 @@
 #include <sys/sysctl.h>
 #endif
 
-#include "base/error.h"
 #include "base/ints.h"
-
 #include "base/require.h"
 
 namespace pippin {

@@ -1,3 +1,4 @@
+#include "analysis/results.h"
 #include "analysis/timing.h"
 #include "base/output_file.h"
 #include "base/thread_pool.h"
@@ -39,7 +40,7 @@ class BenchCommand : public Command {
     Timing timing = about_file(loaded.path, [&] { return time_session(session, inputs, timing_); });
     timing.load_ms = load_ms;
     timing.threads = session_.threads > 0 ? session_.threads : available_cores();
-    print_fallbacks(session);
+    print_notes(describe_fallbacks(session));
     if (loaded.package || session_.simulate) {
       print_notes({"this times the simulator, which says nothing of a device's speed"});
     }

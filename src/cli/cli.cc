@@ -1,9 +1,12 @@
 #include "cli/cli.h"
 
+#include <csignal>
 #include <cstdio>
 #include <new>
 #include <system_error>
 
+#include "base/interrupts.h"
+#include "base/out_of_memory.h"
 #include "base/require.h"
 #include "cli/commands.h"
 
@@ -11,9 +14,11 @@ namespace pippin::cli {
 
 int main(int argc, const char* const* argv) {
   const auto report = [](Status status, std::string_view message) {
-    std::fputs(fmt::format("error: {}\n", message).c_str(), stderr);
+    std::fprintf(stderr, "error: %.*s\n", static_cast<int>(message.size()), message.data());
     return status;
   };
+  defer_interrupts_while_writing();
+  std::signal(SIGXFSZ, SIG_IGN);  // A file size limit is then an error, like a full disk.
   try {
     Commands commands;
     for (const auto make : {
@@ -36,7 +41,7 @@ int main(int argc, const char* const* argv) {
   } catch (const Error& error) {
     return report(kBadInput, error.what());
   } catch (const std::bad_alloc&) {
-    return report(kBadInput, "out of memory\n  help: use smaller inputs, or a larger machine");
+    return report(kBadInput, kOutOfMemory);
   } catch (const std::system_error& error) {
     return report(kBadInput, error.what());
   } catch (const std::exception& error) {

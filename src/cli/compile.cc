@@ -38,7 +38,7 @@ class CompileCommand : public Command {
     const AppOptions app = app_.resolve(inputs_);
     std::vector<Tensors> samples = bundle;
     if (auto given = inputs_.read(loaded, function, options.shapes)) {
-      if (compile_.precision != "mixed" && !app.weights) {
+      if (!compile_.is_mixed() && !app.weights) {
         print_notes({"-i is used only with --precision mixed or --weights"});
       }
       samples.push_back(*std::move(given));

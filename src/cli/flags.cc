@@ -3,10 +3,10 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "analysis/export.h"
 #include "analysis/mixed_precision.h"
 #include "analysis/simulator.h"
 #include "base/require.h"
-#include "compiler/compile.h"
 #include "compiler/shapes.h"
 #include "io/labels.h"
 #include "io/text.h"
@@ -14,8 +14,6 @@
 
 namespace pippin::cli {
 namespace {
-
-constexpr std::string_view kMixed = "mixed";
 
 std::vector<std::string> split_commas(std::string_view text) {
   std::vector<std::string> items;
@@ -69,6 +67,10 @@ void print_notes(const Notes& notes) {
   }
 }
 
+std::vector<std::string> read_labels(const std::string& path) {
+  return about_file(path, [&] { return parse_labels(Bytes::map_file(path).view()); });
+}
+
 void declare_threads(Options options, int& threads) {
   options.add({"--threads", "N", "CPU threads (default: every core)"}, threads);
 }
@@ -112,12 +114,11 @@ CheckOptions CompileFlags::for_check(bool can_mix) const {
   CompileOptions options;
   if (!backends.empty()) options.backends = parse_backends(backends);
   if (!min_os.empty()) options.opset = mil::parse_min_os(min_os);
-  require(can_mix || precision != kMixed,
+  require(can_mix || !is_mixed(),
           "only compile and verify take --precision mixed\n"
           "  help: compile first, or name the layers with --fp32-layers");
-  require(precision == kMixed || parse_enum<Precision>(precision),
-          "--precision {} is not one of {}, {}", quote(precision), join(enum_names(Precision{})),
-          kMixed);
+  require(is_mixed() || parse_enum<Precision>(precision), "--precision {} is not one of {}, mixed",
+          quote(precision), join(enum_names(Precision{})));
   options.precision = parse_enum<Precision>(precision).value_or(Precision::kFp16);
   options.fp32_layers = name_set(fp32_layers);
   for (const std::string& text : shapes) options.shapes.push_back(parse_shape_request(text));
@@ -131,7 +132,7 @@ CheckOptions CompileFlags::for_check(bool can_mix) const {
 void CompileFlags::mix(const LoadedModel& loaded, const Function& function,
                        const std::vector<Tensors>& samples, double min_psnr,
                        CompileOptions& options, int threads) const {
-  if (precision != kMixed) return;
+  if (!is_mixed()) return;
   print_notes({to_string(about_file(loaded.path, [&] {
     return mix_precision(loaded, function, samples, options, min_psnr, threads);
   }))});
@@ -180,8 +181,7 @@ void AppFlags::declare(Options to) {
 AppOptions AppFlags::resolve(const InputFlags& inputs) const {
   AppOptions app = options;
   if (!weights.empty()) app.weights = parse_choice<coreml::WeightFormat>("--weights", weights);
-  if (!labels.empty())
-    app.labels = about_file(labels, [&] { return parse_labels(Bytes::map_file(labels).view()); });
+  if (!labels.empty()) app.labels = read_labels(labels);
 
   const bool describes_picture = !inputs.mean.empty() || !inputs.std.empty() || inputs.bgr;
   require(!describes_picture || !app.images.empty() || !inputs.files.empty(),
@@ -219,20 +219,9 @@ Session SessionFlags::open(const LoadedModel& loaded, const ModelFlags& model,
   CompileOptions target = compile.resolve(function);
   if (target.backends == std::vector{Backend::kCpu}) return Session(runnable(loaded), options);
   if (target.shapes.empty()) target.shapes = shapes_of(function, inputs);
-  const CompiledProgram compiled =
-      about_file(loaded.path, [&] { return compile_program(loaded.model().clone(), target); });
+  const CompiledProgram compiled = compile_model(loaded, target);
   print_notes(compiled.notes);
   return Session(compiled.program, options);
-}
-
-void print_fallbacks(const Session& session) {
-  std::set<std::string> notes;
-  for (const Placement& placement : session.placements()) {
-    if (placement.reason.empty()) continue;
-    notes.insert(
-        fmt::format("a {} partition ran on the CPU: {}", placement.compiled_for, placement.reason));
-  }
-  print_notes({notes.begin(), notes.end()});
 }
 
 }  // namespace pippin::cli

@@ -16,6 +16,8 @@ namespace pippin::cli {
 
 void print_notes(const Notes& notes);  // To standard error.
 
+std::vector<std::string> read_labels(const std::string& path);
+
 struct ModelFlags {
   std::string path;
   std::string function;
@@ -37,6 +39,7 @@ struct CompileFlags {
   bool keep_small_partitions = false;
 
   void declare(Options options);
+  bool is_mixed() const { return precision == "mixed"; }
   // Refuses `--precision mixed` unless the command `can_mix`, and so goes on to call `mix`.
   CompileOptions resolve(const Function& function, bool can_mix = false) const;
   // Needs no model, since that may be too broken to load.
@@ -81,8 +84,5 @@ struct SessionFlags {
 };
 
 void declare_threads(Options options, int& threads);
-
-// Says why any partition did not run where it was compiled for.
-void print_fallbacks(const Session& session);
 
 }  // namespace pippin::cli

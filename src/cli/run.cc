@@ -40,7 +40,7 @@ class RunCommand : public Command {
 
   Status run() override {
     const LoadedModel loaded = model_.load();
-    const std::vector<std::string> labels = read_labels(loaded.model());
+    const std::vector<std::string> labels = labels_for(loaded.model());
     const Function& function = loaded.function(model_.function);
     const Status status = replays_cases_ ? replay_cases(loaded, function) : kFine;
     const NamedTensors outputs = compute(loaded, function, gather_inputs(loaded, function));
@@ -78,10 +78,8 @@ class RunCommand : public Command {
     return failures.empty() ? kFine : kCheckFailed;
   }
 
-  std::vector<std::string> read_labels(const Model& model) const {
-    if (!labels_.empty()) {
-      return about_file(labels_, [&] { return parse_labels(Bytes::map_file(labels_).view()); });
-    }
+  std::vector<std::string> labels_for(const Model& model) const {
+    if (!labels_.empty()) return read_labels(labels_);
     const auto own = model.metadata.find(std::string(coreml::kLabelsKey));
     return own == model.metadata.end() ? std::vector<std::string>() : parse_labels(own->second);
   }
@@ -105,7 +103,7 @@ class RunCommand : public Command {
     } else {
       Session session = session_.open(loaded, model_, compile_, inputs);
       results = about_file(loaded.path, [&] { return session.run(inputs); });
-      print_fallbacks(session);
+      print_notes(describe_fallbacks(session));
     }
     if (loaded.package) print_notes({"Core ML was simulated on the CPU"});
     NamedTensors outputs;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <new>
 
+#include "base/out_of_memory.h"
 #include "base/require.h"
 #include "runtime/apple/delegates.h"
 #include "runtime/session.h"
@@ -24,6 +26,8 @@ template <class Body>
 auto catching(const Body& body) noexcept -> decltype(body()) {
   try {
     return body();
+  } catch (const std::bad_alloc&) {
+    std::strncpy(last_error, kOutOfMemory, sizeof(last_error) - 1);
   } catch (const std::exception& error) {
     std::strncpy(last_error, error.what(), sizeof(last_error) - 1);
   } catch (...) {

@@ -167,9 +167,9 @@ struct Session::State {
       last_types.reset();
       input_bindings.clear();
       bind_inputs(function.graph, arguments, input_bindings);
-      last_types.emplace();
-      for (const Tensor& tensor : arguments)
-        last_types->emplace_back(tensor.dtype(), tensor.shape());
+      std::vector<std::pair<DType, Ints>> types;
+      for (const Tensor& tensor : arguments) types.emplace_back(tensor.dtype(), tensor.shape());
+      last_types = std::move(types);  // Whole or not at all, even if memory runs out.
     }
     if (bindings != input_bindings) bindings = input_bindings;
     for (size_t i = 0; i < arguments.size(); ++i) {

@@ -74,6 +74,21 @@ def test_the_example_gives_an_open_size_and_a_bundled_case(tmp_path):
     )
 
 
+def test_verify_judges_the_program_that_was_compiled():
+    model = pippin.compile(scaler(), shapes={"x": (2,)})
+    assert not any("CPU" in note for note in model.verify(floats(2)).notes)
+    assert any("no Core ML was checked" in note for note in model.verify(floats(3)).notes)
+
+
+def test_writing_to_a_result_changes_no_later_one(tmp_path):
+    nodes = [node("Identity", "k", "same"), node("Identity", "x")]
+    model = make_model(nodes, {"x": floats(2)}, "same y", {"k": np.ones(2048, np.float32)})
+    loaded, x = pippin.load(save(model, tmp_path)), floats(2)
+    for result in loaded(x):
+        result[:] = 7
+    assert [result[0] for result in loaded(x)] == [1, floats(2)[0]]
+
+
 @pytest.mark.parametrize(
     "value",
     [np.arange(6.0)[::2], np.arange(0, 6, 2, dtype=">f4"), [0, 2, 4]],

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "runtime/allocations.h"
 #include "runtime/programs.h"
 #include "support/expect.h"
 
@@ -103,6 +104,28 @@ TEST_F(CApi, SaysWhatIsWrongAndCarriesOn) {
   EXPECT_THAT(pippin_last_error(), HasSubstr("no function 'decode'"));
   EXPECT_EQ(pippin_session_create(nullptr, nullptr), nullptr);
   EXPECT_FALSE(pippin_run(nullptr, nullptr, 0, nullptr, nullptr));
+}
+
+TEST_F(CApi, RunningOutOfMemoryAnywhereIsAnErrorThatTheSessionSurvives) {
+  const std::string path = folder / "model.pippin";
+  const PippinOptions options = {.threads = 1, .without_coreml = true};
+  const PippinTensor inputs[] = {a, b};
+  bool ran = false;
+  const std::function<void()> load_and_run = [&] {
+    size_t count = 0;
+    program = pippin_program_load(path.c_str());
+    session = program ? pippin_session_create(program, &options) : nullptr;
+    ran = session && pippin_run(session, inputs, 2, &outputs, &count);
+  };
+  int64_t successes = 0;
+  for (; TearDown(), runs_out_of_memory(successes, load_and_run); ++successes) {
+    SCOPED_TRACE(successes);
+    ASSERT_TRUE(ran || std::strstr(pippin_last_error(), "out of memory")) << pippin_last_error();
+    if (!session) continue;
+    ASSERT_THAT(run({a, b}), ElementsAre(7, 6));
+  }
+  EXPECT_TRUE(ran);
+  EXPECT_GT(successes, 100);
 }
 
 TEST(CApiForClassifiers, TurnsPixelsIntoNormalisedPlanes) {
