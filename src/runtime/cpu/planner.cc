@@ -15,6 +15,7 @@ const RuleTable& rule_table() {
   static const RuleTable table = [] {
     RuleTable rules;
     add_layout_rules(rules);
+    add_gate_rules(rules);
     add_elementwise_rules(rules);
     add_scalar_rules(rules);
     add_matmul_rules(rules);
@@ -22,6 +23,8 @@ const RuleTable& rule_table() {
     add_depthwise_and_pool_rules(rules);
     add_winograd_rules(rules);
     add_conv_rules(rules);
+    add_conv_transpose_rules(rules);
+    add_recurrent_rules(rules);
     add_row_rules(rules);
     add_gather_rules(rules);
     return rules;

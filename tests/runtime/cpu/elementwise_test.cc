@@ -54,6 +54,7 @@ TEST(CpuElementwise, FunctionsAreAccurateEverywhere) {
                            "erf(x)",
                            "tanh(x)",
                            "sigmoid(x)",
+                           "softplus(x)",
                            "leaky_relu(x, alpha=0.1)",
                            "elu(x, alpha=2)",
                            "clamp(x, alpha=-1, beta=6)",
@@ -142,6 +143,16 @@ TEST(CpuElementwise, Quantizes) {
                  output q = quantize(t, scale, i8[3] {1, -7, 0})
                  output y = dequantize(q, scale, i8[3] {1, -7, 0})
                  output u = quantize(x, f32[] {0.25}, u8[] {2}))");
+}
+
+TEST(CpuElementwise, DequantizesWithoutStoringIntegers) {
+  for (const char* zero : {"i8[] {-7}", "u8[] {200}", "i16[] {5}"}) {
+    const std::string body = fmt::format(R"(q = quantize(x, f32[] {{0.25}}, {0})
+                                            output y = dequantize(q, f32[] {{0.5}}, {0}))",
+                                         zero);
+    expect_each_close(body, wide_range(), 0, 0);
+    EXPECT_EQ(steps_of("input x: f32[9]\n" + body), "div + round + add + saturate + sub + mul");
+  }
 }
 
 TEST(CpuRows, SoftmaxAndLayerNorm) {

@@ -83,6 +83,7 @@ std::string attention(int queries, int keys, int size, std::string_view rest,
 TEST(CpuAttention, EitherSideOfEachBlock) {
   for (const auto& [queries, keys] : {std::pair(1, 1),
                                       {1, 40},
+                                      {1, 515},
                                       {2, 300},
                                       {7, 17},
                                       {96, 24},
@@ -102,6 +103,9 @@ TEST(CpuAttention, EitherSideOfEachBlock) {
 TEST(CpuAttention, MasksBroadcast) {
   for (const char* mask : {"", "270", "7,1", "2,1,1,270", "3,7,270"}) {
     expect_fast(attention(7, 270, 8, "mask, scale=1", mask));
+  }
+  for (const char* mask : {"", "270", "2,1,1,270"}) {
+    expect_fast(attention(1, 270, 8, "mask, scale=1", mask));
   }
 }
 

@@ -55,6 +55,7 @@ const Layer kLayers[] = {
     {{2, 5, 40}, 7, {5}, 3, 2},
     {{1, 1, 300}, 1, {67}, 2},
     {{1, 6, 20}, 6, {3}, 1, 1, 1, 6},
+    {{2, 130, 203}, 130, {9}, 2, 4, 3, 130},  // Its line is cut into pieces.
 };
 
 TEST(CpuConv, DenseAndGrouped) {
@@ -86,6 +87,8 @@ TEST(CpuConv, DepthwiseEitherSideOfEachTile) {
     }
   }
   expect_fast(Layer{{1, 16, 9, 21}, 16, {3, 3}, 1, 2, 2, 16}.graph("conv", "input"));
+  expect_fast(Layer{{2, 9, 41, 1}, 9, {5, 1}, 1, 0, 1, 9}.graph("conv"));
+  expect_fast(Layer{{1, 11, 14, 14}, 11, {31, 31}, 1, 15, 1, 11}.graph("conv"));
   expect_fast(Layer{{1, 16, 2, 2}, 16, {3, 3}, 1, 12, 1, 16}.graph("conv"));
 }
 
@@ -94,12 +97,49 @@ TEST(CpuConv, Winograd) {
       {{{1, 32, 16, 16}, 32, {3, 3}, 1, 1}, "winograd4"},
       {{{2, 19, 13, 14}, 41, {3, 3}, 1, 1}, "winograd4"},
       {{{1, 16, 45, 39}, 24, {3, 3}}, "winograd4"},
-      {{{1, 256, 6, 6}, 72, {3, 3}, 1, 1}, "winograd2"},
-      {{{1, 67, 9, 9}, 65, {3, 3}}, "winograd2"},
+      {{{2, 128, 5, 5}, 72, {3, 3}, 1, 1}, "winograd2"},
+      {{{2, 67, 8, 7}, 65, {3, 3}}, "winograd2"},
+      {{{1, 67, 9, 9}, 65, {3, 3}}, "winograd4x1"},
+      {{{1, 24, 18, 21}, 25, {5, 5}, 1, 2}, "winograd4 "},
+      {{{1, 24, 23, 17}, 32, {3, 3}, 1, 2, 2}, "winograd4 "},
+      {{{2, 40, 101}, 48, {3}, 1, 1}, "winograd4x1"},
+      {{{1, 33, 150}, 48, {11}, 1, 15, 3}, "winograd4x1"},
+      {{{1, 64, 90, 2}, 65, {5, 1}}, "winograd4x1"},
+      {{{1, 48, 3, 70}, 49, {1, 6}, 1, 1, 2}, "winograd4x1"},
   };
   for (const auto& [layer, kernel] : cases) {
     expect_fast(layer.graph("conv"));
     EXPECT_THAT(steps_of(layer.graph("conv")), HasSubstr(kernel));
+  }
+}
+
+TEST(CpuConv, DilatedWinogradFinishesEachPixelOnce) {
+  const std::string text = fmt::format(R"(input x: f32[2,64,77]
+                                          a = {}
+                                          b = add(a, x)
+                                          c = leaky_relu(b, alpha=0.5)
+                                          output y = mul(c, x))",
+                                       Layer{{2, 64}, 64, {9}, 1, 12, 3}.applied_to("x"));
+  expect_fast(text);
+  EXPECT_THAT(steps_of(text), HasSubstr("winograd4x1"));
+}
+
+TEST(CpuConv, ExcitationScalesTheWeightsOfALargeImage) {
+  const auto block = [](int batch, int side, std::string_view gating) {
+    return fmt::format(R"(input x: f32[{0},20,{1},{1}]
+                          mean = reduce_mean(x, axes=[2,3], keep_dims=true)
+                          gate = sigmoid(mean)
+                          gated = {2}
+                          a = {3}
+                          output y = relu(a))",
+                       batch, side, gating, Layer{{1, 20}, 27, {1, 1}}.applied_to("gated"));
+  };
+  for (const char* gating : {"mul(x, gate)", "mul(gate, x)"}) {
+    for (const auto& [batch, side] : {std::pair(1, 12), {1, 3}, {2, 12}}) {
+      const std::string text = block(batch, side, gating);
+      expect_fast(text);
+      EXPECT_THAT(steps_of(text), HasSubstr(batch == 1 && side == 12 ? "scale_weights" : "mul"));
+    }
   }
 }
 

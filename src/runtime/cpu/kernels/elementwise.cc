@@ -63,6 +63,14 @@ HWY_INLINE Vec expm1(Vec x) {
   return hn::IfThenElse(hn::Abs(x) < splat(0.25f), series, full_range_exp(x) - splat(1));
 }
 
+// max(x, 0) + ln(1 + e), where e = exp(-|x|) and ln(1 + e) = 2 atanh(e / (2 + e)).
+HWY_INLINE Vec softplus(Vec x) {
+  const Vec e = bounded_exp(hn::Neg(hn::Abs(x))), s = e / (e + splat(2));
+  const Vec series =
+      polynomial(s * s, 2.0f, 2.0f / 3, 2.0f / 5, 2.0f / 7, 2.0f / 9, 2.0f / 11, 2.0f / 13);
+  return hn::MulAdd(s, series, at_least(x, zero()));
+}
+
 HWY_INLINE Vec gelu(Vec x) {
   const Vec magnitude = at_most(hn::Abs(x), splat(64));
   return hn::MulAdd(splat(-0.5f), magnitude / reciprocal_erfc(magnitude, 0.707106781f),
@@ -92,6 +100,10 @@ HWY_INLINE Vec round_to_bf16(Vec x) {
 
 HWY_INLINE Vec square(Vec x) { return x * x; }
 
+HWY_INLINE Vec saturate(Vec x, float low, float high) {
+  return hn::IfThenZeroElse(hn::IsNaN(x), clamp(x, low, high));
+}
+
 template <UnaryKind kKind>
 HWY_INLINE Vec apply(Vec x, [[maybe_unused]] float alpha, [[maybe_unused]] float beta) {
   using enum UnaryKind;
@@ -110,6 +122,7 @@ HWY_INLINE Vec apply(Vec x, [[maybe_unused]] float alpha, [[maybe_unused]] float
     case kTanh: return tanh(x);
     case kSigmoid: return splat(1) / (splat(1) + exp(hn::Neg(x)));
     case kSilu: return x / (splat(1) + exp(hn::Neg(x)));
+    case kSoftplus: return softplus(x);
     case kGelu: return gelu(x);
     case kGeluTanh: return gelu_tanh(x);
     case kHardSwish: return x * clamp(polynomial(x, 0.5f, 1.0f / 6), 0, 1);
@@ -198,10 +211,11 @@ void add_elementwise_kernels(Kernels& kernels) {
   using enum UnaryKind;
   using enum BinaryKind;
   kernels.unary = find_unary<kAbs, kNeg, kFloor, kCeil, kRound, kSqrt, kRsqrt, kReciprocal, kExp,
-                             kLog, kErf, kTanh, kSigmoid, kSilu, kGelu, kGeluTanh, kHardSwish,
-                             kHardSigmoid, kLeakyRelu, kElu, kClamp>;
+                             kLog, kErf, kTanh, kSigmoid, kSilu, kSoftplus, kGelu, kGeluTanh,
+                             kHardSwish, kHardSigmoid, kLeakyRelu, kElu, kClamp>;
   kernels.binary = find_binary<kAdd, kSub, kMul, kDiv, kMin, kMax, kPRelu>;
   kernels.square = unary_rows<without_parameters<square>>;
+  kernels.saturate = unary_rows<saturate>;
   kernels.round_to_f16 = unary_rows<without_parameters<round_to_f16>>;
   kernels.round_to_bf16 = unary_rows<without_parameters<round_to_bf16>>;
 }

@@ -78,16 +78,26 @@ struct WindowLine {
   Block out;  // A row per pixel, a column per channel.
 };
 
-// Winograd's F(tile x tile, 3 x 3), whose transformed domain has (tile + 2)^2 planes.
+// The output pixels of one Winograd tile that exist. Pitches are in rows of the output matrix.
+struct TilePixels {
+  int64_t lines = 1;
+  int64_t line_pitch = 0;
+  int64_t pixel_pitch = 1;
+};
+
+// Winograd's F(tile, 3) along a line, or down the lines as well. Each axis has tile + 2 positions
+// in the transformed domain, and each combination of those is a plane.
 struct WinogradKernels {
   int tile = 0;
-  // From the 9 rows of `taps` to a row of `planes` for each plane.
-  void (*transform_weights)(Rows taps, Block planes) = nullptr;
-  // From a square of pixels, in reading order, with a column per channel.
+  int axes = 0;
+  // These two read 3 taps, or tile + 2 pixels, along each axis, in reading order. They write a row
+  // for each plane.
+  void (*transform_weights)(const float* const* taps, Block planes) = nullptr;
   void (*transform_input)(const float* const* pixels, Block planes) = nullptr;
-  // To `lines` lines, the first of which is `out`. Lines are `pitch` rows apart.
-  void (*transform_output)(Rows planes, Block out, int64_t lines, int64_t pitch,
-                           const Finish& finish) = nullptr;
+  // `out.rows` is the number of pixels in a line.
+  void (*transform_output)(Rows planes, Block out, TilePixels, const Finish&) = nullptr;
+
+  int64_t planes() const { return axes == 1 ? tile + 2 : (tile + 2) * (tile + 2); }
 };
 
 // A row of attention scores, and the running softmax that it is a part of.
@@ -120,12 +130,13 @@ struct Kernels {
   void (*depthwise)(const WindowLine&, const float* weights, const Finish&) = nullptr;
   void (*max_pool)(const WindowLine&) = nullptr;
   void (*sum_pool)(const WindowLine&, const float* pixel_scales, float scale) = nullptr;
-  std::array<WinogradKernels, 2> winograd;
+  std::array<WinogradKernels, 3> winograd;
 
   // These give null for a kind that has no kernel. An operand may be the output itself.
   UnaryKernel (*unary)(UnaryKind) = nullptr;
   BinaryKernel (*binary)(BinaryKind) = nullptr;
   UnaryKernel square = nullptr;
+  UnaryKernel saturate = nullptr;  // A clamp that turns NaN to zero, as a cast to integers does.
   UnaryKernel round_to_f16 = nullptr;
   UnaryKernel round_to_bf16 = nullptr;
 

@@ -151,14 +151,30 @@ void layer_norm(Rows rows, Rows scale, Rows bias, float epsilon, Block out) {
   }
 }
 
+template <int kVectors, class Count>
+HWY_INLINE void blend_vectors(Rows x, const int64_t* indices, const float* weights, int64_t taps,
+                              Count lanes, float* out) {
+  Vec sums[kVectors];
+  PIPPIN_UNROLL for (Vec& sum : sums) sum = zero();
+  for (int64_t t = 0; t < taps; ++t) {
+    const float* row = x.data + indices[t] * x.stride;
+    PIPPIN_UNROLL for (int v = 0; v < kVectors; ++v) {
+      sums[v] = hn::MulAdd(splat(weights[t]), load(row + v * kLanes, lanes), sums[v]);
+    }
+  }
+  PIPPIN_UNROLL for (int v = 0; v < kVectors; ++v) store(sums[v], out + v * kLanes, lanes);
+}
+
 void blend_rows(Rows x, const int64_t* indices, const float* weights, int64_t taps, Block out) {
+  constexpr int kVectors = 4;
   for (int64_t row = 0; row < out.rows; ++row, indices += taps, weights += taps) {
-    for_vectors(out.columns, [&](int64_t c, auto lanes) PIPPIN_LAMBDA {
-      Vec sum = zero();
-      for (int64_t t = 0; t < taps; ++t) {
-        sum = hn::MulAdd(splat(weights[t]), load(x.data + indices[t] * x.stride + c, lanes), sum);
-      }
-      store(sum, out.data + row * out.stride + c, lanes);
+    float* to = out.data + row * out.stride;
+    int64_t c = 0;
+    for (; c + kVectors * kLanes <= out.columns; c += kVectors * kLanes) {
+      blend_vectors<kVectors>({x.data + c, x.stride}, indices, weights, taps, Whole(), to + c);
+    }
+    for_vectors(out.columns - c, [&](int64_t i, auto lanes) PIPPIN_LAMBDA {
+      blend_vectors<1>({x.data + c + i, x.stride}, indices, weights, taps, lanes, to + c + i);
     });
   }
 }

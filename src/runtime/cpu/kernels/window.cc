@@ -74,6 +74,51 @@ void depthwise_tiles(const WindowLine& w, const float* weights, const Finish& fi
   }
 }
 
+// Any window. The pixels share only the weights, which is enough to keep the multipliers busy.
+template <class Count>
+HWY_INLINE void depthwise_any_tile(const WindowLine& w, const float* weight, const Finish& finish,
+                                   int64_t x, int64_t c, Count lanes) {
+  const int64_t channels = w.out.columns, step = w.stride * w.pixel_stride;
+  Vec sums[kPixels];
+  PIPPIN_UNROLL for (Vec& sum : sums) sum = load(finish.bias + c, lanes);
+  for (const float* line : w.lines) {
+    for (int64_t t = 0; t < w.taps; ++t, weight += channels) {
+      const Vec tap = load(weight + c, lanes);
+      const int64_t first = x * w.stride + t * w.dilation - w.pad, at = first * w.pixel_stride + c;
+      const auto add_pixel = [&](int i) PIPPIN_LAMBDA {
+        sums[i] = hn::MulAdd(load(line + (at + i * step), lanes), tap, sums[i]);
+      };
+      if (HWY_LIKELY(first >= 0 && first + (kPixels - 1) * w.stride < w.width)) {
+        PIPPIN_UNROLL for (int i = 0; i < kPixels; ++i) add_pixel(i);
+      } else {
+        PIPPIN_UNROLL for (int i = 0; i < kPixels; ++i) {
+          if (const int64_t pixel = first + i * w.stride; 0 <= pixel && pixel < w.width)
+            add_pixel(i);
+        }
+      }
+    }
+  }
+  PIPPIN_UNROLL for (int i = 0; i < kPixels; ++i) {
+    if (x + i >= w.out.rows) continue;
+    store(clamp(sums[i], finish.low, finish.high), w.out.data + (x + i) * w.out.stride + c, lanes);
+  }
+}
+
+void depthwise(const WindowLine& w, const float* weights, const Finish& finish) {
+  if (kLanes > 1 && w.out.columns >= kLanes && w.dilation == 1) {
+    if (w.taps == 3 && w.stride == 1) return depthwise_tiles<3, 1>(w, weights, finish);
+    if (w.taps == 3 && w.stride == 2) return depthwise_tiles<3, 2>(w, weights, finish);
+    if (w.taps == 5 && w.stride == 1) return depthwise_tiles<5, 1>(w, weights, finish);
+    if (w.taps == 5 && w.stride == 2) return depthwise_tiles<5, 2>(w, weights, finish);
+    if (w.taps == 7 && w.stride == 1) return depthwise_tiles<7, 1>(w, weights, finish);
+  }
+  for (int64_t x = 0; x < w.out.rows; x += kPixels) {
+    for_vectors(w.out.columns, [&](int64_t c, auto lanes) PIPPIN_LAMBDA {
+      depthwise_any_tile(w, weights, finish, x, c, lanes);
+    });
+  }
+}
+
 // The taps of one output pixel that fall inside the input line.
 struct TapRange {
   int64_t begin, end;
@@ -88,37 +133,6 @@ struct TapRange {
     step = w.dilation * w.pixel_stride;
   }
 };
-
-// Any window, a pixel at a time.
-void depthwise_pixels(const WindowLine& w, const float* weights, const Finish& finish) {
-  const int64_t channels = w.out.columns;
-  for (int64_t x = 0; x < w.out.rows; ++x) {
-    const TapRange taps(w, x);
-    for_vectors(channels, [&](int64_t c, auto lanes) PIPPIN_LAMBDA {
-      Vec sum = load(finish.bias + c, lanes);
-      const float* weight = weights + c;
-      for (const float* line : w.lines) {
-        for (int64_t t = taps.begin; t < taps.end; ++t) {
-          sum = hn::MulAdd(load(line + (taps.offset + t * taps.step + c), lanes),
-                           load(weight + t * channels, lanes), sum);
-        }
-        weight += w.taps * channels;
-      }
-      store(clamp(sum, finish.low, finish.high), w.out.data + x * w.out.stride + c, lanes);
-    });
-  }
-}
-
-void depthwise(const WindowLine& w, const float* weights, const Finish& finish) {
-  if (kLanes > 1 && w.out.columns >= kLanes && w.dilation == 1) {
-    if (w.taps == 3 && w.stride == 1) return depthwise_tiles<3, 1>(w, weights, finish);
-    if (w.taps == 3 && w.stride == 2) return depthwise_tiles<3, 2>(w, weights, finish);
-    if (w.taps == 5 && w.stride == 1) return depthwise_tiles<5, 1>(w, weights, finish);
-    if (w.taps == 5 && w.stride == 2) return depthwise_tiles<5, 2>(w, weights, finish);
-    if (w.taps == 7 && w.stride == 1) return depthwise_tiles<7, 1>(w, weights, finish);
-  }
-  depthwise_pixels(w, weights, finish);
-}
 
 template <class Combine, int kVectors, class Count>
 HWY_INLINE void pool_channels(const WindowLine& w, const TapRange& taps, int64_t c, Count lanes,

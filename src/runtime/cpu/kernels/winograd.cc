@@ -75,61 +75,55 @@ struct TileOf4 {
   }
 };
 
-// Applies a transform down the columns of a square and then along its rows.
+// Applies a transform along a line, or down the columns of a square and then along its rows.
 // read(row, column) gives the elements, and write(row, column, value) takes the results.
-template <int kIn, int kOut, void (&transform)(const Vec (&)[kIn], Vec (&)[kOut]), class Read,
-          class Write>
-HWY_INLINE void transform_square(const Read& read, const Write& write) {
-  Vec half_done[kOut][kIn];
-  for (int column = 0; column < kIn; ++column) {
-    Vec in[kIn], out[kOut];
-    PIPPIN_UNROLL for (int row = 0; row < kIn; ++row) in[row] = read(row, column);
-    transform(in, out);
-    PIPPIN_UNROLL for (int row = 0; row < kOut; ++row) half_done[row][column] = out[row];
+template <int kAxes, int kIn, int kOut, void (&transform)(const Vec (&)[kIn], Vec (&)[kOut]),
+          class Read, class Write>
+HWY_INLINE void transform_tile(const Read& read, const Write& write) {
+  constexpr int kRows = kAxes == 1 ? 1 : kOut;
+  Vec half_done[kRows][kIn];
+  if constexpr (kAxes == 1) {
+    PIPPIN_UNROLL for (int column = 0; column < kIn; ++column) half_done[0][column] =
+        read(0, column);
+  } else {
+    for (int column = 0; column < kIn; ++column) {
+      Vec in[kIn], out[kOut];
+      PIPPIN_UNROLL for (int row = 0; row < kIn; ++row) in[row] = read(row, column);
+      transform(in, out);
+      PIPPIN_UNROLL for (int row = 0; row < kOut; ++row) half_done[row][column] = out[row];
+    }
   }
-  for (int row = 0; row < kOut; ++row) {
+  for (int row = 0; row < kRows; ++row) {
     Vec out[kOut];
     transform(half_done[row], out);
     PIPPIN_UNROLL for (int column = 0; column < kOut; ++column) write(row, column, out[column]);
   }
 }
 
-template <class F>
-void transform_weights(Rows taps, Block planes) {
-  for_vectors(planes.columns, [&](int64_t i, auto lanes) PIPPIN_LAMBDA {
-    transform_square<3, F::kSide, F::weights>(
-        [&](int y, int x)
-            PIPPIN_LAMBDA { return load(taps.data + (y * 3 + x) * taps.stride + i, lanes); },
-        [&](int y, int x, Vec v) PIPPIN_LAMBDA {
-          store(v, planes.data + (y * F::kSide + x) * planes.stride + i, lanes);
-        });
-  });
-}
-
-template <class F>
-void transform_input(const float* const* pixels, Block planes) {
+// For weights and inputs alike.
+template <int kAxes, int kIn, int kSide, void (&transform)(const Vec (&)[kIn], Vec (&)[kSide])>
+void to_planes(const float* const* rows, Block planes) {
   for_vectors(planes.columns, [=](int64_t c, auto lanes) PIPPIN_LAMBDA {
-    transform_square<F::kSide, F::kSide, F::input>(
-        [=](int y, int x) PIPPIN_LAMBDA { return load(pixels[y * F::kSide + x] + c, lanes); },
-        [=](int y, int x, Vec v) PIPPIN_LAMBDA {
-          store(v, planes.data + (y * F::kSide + x) * planes.stride + c, lanes);
-        });
+    transform_tile<kAxes, kIn, kSide, transform>(
+        [=](int y, int x) PIPPIN_LAMBDA { return load(rows[y * kIn + x] + c, lanes); },
+        [=](int y, int x, Vec v)
+            PIPPIN_LAMBDA { store(v, planes.data + (y * kSide + x) * planes.stride + c, lanes); });
   });
 }
 
-template <class F>
-void transform_output(Rows planes, Block out, int64_t lines, int64_t pitch, const Finish& finish) {
+template <class F, int kAxes>
+void from_planes(Rows planes, Block out, TilePixels pixels, const Finish& finish) {
   const Rows addend = finish.addend;
   const float low = finish.low, high = finish.high;
   for_vectors(out.columns, [=, &finish](int64_t c, auto lanes) PIPPIN_LAMBDA {
     const Vec bias = load(finish.bias + c, lanes);
-    transform_square<F::kSide, F::kTile, F::output>(
+    transform_tile<kAxes, F::kSide, F::kTile, F::output>(
         [=](int y, int x) PIPPIN_LAMBDA {
           return load(planes.data + (y * F::kSide + x) * planes.stride + c, lanes);
         },
         [=](int y, int x, Vec v) PIPPIN_LAMBDA {
-          if (y >= lines || x >= out.rows) return;
-          const int64_t row = y * pitch + x;
+          if (y >= pixels.lines || x >= out.rows) return;
+          const int64_t row = y * pixels.line_pitch + x * pixels.pixel_pitch;
           v = v + bias;
           if (addend.data) v = v + load(addend.data + row * addend.stride + c, lanes);
           store(clamp(v, low, high), out.data + row * out.stride + c, lanes);
@@ -137,14 +131,15 @@ void transform_output(Rows planes, Block out, int64_t lines, int64_t pitch, cons
   });
 }
 
-template <class F>
-constexpr WinogradKernels kKernels = {F::kTile, transform_weights<F>, transform_input<F>,
-                                      transform_output<F>};
+template <class F, int kAxes>
+constexpr WinogradKernels kKernels = {F::kTile, kAxes, to_planes<kAxes, 3, F::kSide, F::weights>,
+                                      to_planes<kAxes, F::kSide, F::kSide, F::input>,
+                                      from_planes<F, kAxes>};
 
 }  // namespace
 
 void add_winograd_kernels(Kernels& kernels) {
-  kernels.winograd = {kKernels<TileOf2>, kKernels<TileOf4>};
+  kernels.winograd = {kKernels<TileOf2, 2>, kKernels<TileOf4, 2>, kKernels<TileOf4, 1>};
 }
 
 }  // namespace pippin::cpu::HWY_NAMESPACE

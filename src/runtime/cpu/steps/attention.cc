@@ -37,6 +37,59 @@ View with_adjacent_columns(Planner& planner, Value value) {
   return view.rank() == 0 || view.is_contiguous(view.rank() - 1) ? view : planner.dense(value);
 }
 
+std::optional<Heads> mask_of(Planner& planner, Node node, Step& step) {
+  if (node.inputs().size() < 4) return std::nullopt;
+  const Shape scores = node.input(0).shape().with(node.input(0).rank() - 1, node.input(1).dim(-2));
+  return Heads(with_adjacent_columns(planner, node.input(3)).broadcast(scores.to_ints()), step);
+}
+
+// A decoder's step. Each key and value is used once, so they are read where they lie, unpacked.
+void run_single_query(Planner& planner, const Attention& op, Node node, Step& step) {
+  const auto operand = [&](int i) {
+    return Heads(with_adjacent_columns(planner, node.input(i)), step);
+  };
+  const Heads queries = operand(0), keys = operand(1), values = operand(2);
+  const std::optional<Heads> mask = mask_of(planner, node, step);
+  const Heads result(planner.dense_result(node.result(), axis_range(0, node.result().rank())),
+                     step);
+  const int64_t count = op.causal ? 1 : node.input(1).dim(-2).value();
+  const int64_t size = node.input(0).dim(-1).value(), value_size = node.result().dim(-1).value();
+  const int64_t heads = queries.heads.count();
+  step.flops = 2 * heads * count * (size + value_size);
+  step.scratch_floats = count + size;
+  const int64_t tasks = planner.tasks(heads, step.flops / 8);
+
+  step.run = [=, &kernels = planner.kernels(),
+              every_key = axis_range(0, count)](const Frame& frame) {
+    const BinaryKernel multiply = kernels.binary(BinaryKind::kMul);
+    frame.split(heads, tasks, [&](int64_t begin, int64_t end, int thread) {
+      float *scores = frame.scratch(thread), *query = scores + count;
+      for (int64_t head = begin; head < end; ++head) {
+        multiply({queries.row(frame, head, 0)}, {&op.scale, 0, true}, {query, 0, 1, size});
+        const Segment segment{0, size};
+        for (int64_t first = 0; first < count; first += kKeyBlock) {
+          const int64_t rows = std::min(kKeyBlock, count - first);
+          const float* key_rows[kKeyBlock];
+          key_rows[0] = keys.row(frame, head, first);
+          for (int64_t i = 1; i < rows; ++i) key_rows[i] = key_rows[i - 1] + keys.stride;
+          kernels.multiply_column(
+              {key_rows, {&segment, 1}, query, query, {scores + first, 1, rows, 1}});
+        }
+        SoftmaxState state;
+        float factor = 0;
+        kernels.softmax_step({scores, 0, 1, count},
+                             mask ? Rows{mask->row(frame, head, 0), 0, mask->repeats} : Rows(),
+                             &state, &factor);
+        const Block out{result.row(frame, head, 0), 0, 1, value_size};
+        kernels.blend_rows({values.row(frame, head, 0), values.stride}, every_key.data(), scores,
+                           count, out);
+        factor = state.sum == 0 ? 0 : 1 / state.sum;
+        multiply(out.as_rows(), {&factor, 0, true}, out);
+      }
+    });
+  };
+}
+
 class TiledAttention {
  public:
   TiledAttention(Planner& planner, const Attention& op, Node node, Step& step)
@@ -51,12 +104,7 @@ class TiledAttention {
     keys_ = step.use(pack_operand(planner, k.transposed(swap), key_panels_));
     values_ = step.use(pack_operand(planner, v, value_panels_));
     queries_ = Heads(q, step);
-
-    Ints scores = q.shape;
-    scores[last] = key_panels_.columns;
-    if (node.inputs().size() > 3) {
-      mask_ = Heads(with_adjacent_columns(planner, node.input(3)).broadcast(scores), step);
-    }
+    mask_ = mask_of(planner, node, step);
 
     // In the queries' order, the heads are usually side by side again without a copy.
     Ints order = q.order();
@@ -64,7 +112,7 @@ class TiledAttention {
     result_ = Heads(planner.dense_result(node.result(), order), step);
 
     const int64_t heads = queries_.heads.count();
-    step.flops = 2 * element_count(scores) * (q.shape[last] + v.shape[last]);
+    step.flops = 2 * heads * query_count_ * key_panels_.columns * (q.shape[last] + v.shape[last]);
     blocks_ = ceil_div(query_count_, kQueryBlock);
     if (heads % planner.threads() != 0) {
       blocks_ = std::min(round_up(blocks_, planner.threads()), query_count_);
@@ -181,7 +229,11 @@ bool plan_attention(Planner& planner, const Attention& op, Node node) {
   if (!is_held_as_f32(node.result())) return false;
   if (node.inputs().size() > 3 && !is_held_as_f32(node.input(3))) return false;
   Step step{.kernel = "attention"};
-  step.run = TiledAttention(planner, op, node, step);
+  if (node.input(0).dim(-2).value() == 1) {
+    run_single_query(planner, op, node, step);
+  } else {
+    step.run = TiledAttention(planner, op, node, step);
+  }
   planner.add(std::move(step));
   round_result(planner, node.result());
   return true;

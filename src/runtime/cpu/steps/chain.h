@@ -42,14 +42,17 @@ class Epilogue {
   Epilogue(Planner& planner, Node node, const Ints& order, InRegisters in_registers,
            const View& bias, Step& step);
 
-  // One that does nothing, for a matrix that is no node's result.
-  Epilogue(const View& matrix, Step& step) : columns_(matrix.shape[1]), matrix_(matrix) {
+  // One that only adds a bias, if that, for a matrix that is no node's result.
+  Epilogue(const View& matrix, Step& step, const View& bias = {})
+      : columns_(matrix.shape[1]), matrix_(matrix), bias_(step.use(bias)) {
     step.use(matrix);
   }
 
   const View& matrix() const { return matrix_; }
   Block output(const Frame& frame, int64_t row, int64_t rows) const;
   Finish finish(const Frame& frame) const;
+
+  bool ends_in_registers() const { return links_.empty(); }
 
   // Does the rest to `block`, which is the part of the matrix that begins at `row` and `column`.
   void apply(const Frame& frame, const Block& block, int64_t row, int64_t column) const;

@@ -76,16 +76,17 @@ LineStage as_line_stage(const Product& product, const Epilogue& epilogue, bool i
           .make_line = make_line};
 }
 
-bool plan_conv(Planner& planner, const Conv& op, Node node) {
-  if (!is_held_as_f32(node.result())) return false;
-  const auto [x, weight, bias] = node.inputs<3>();
+// If there is a `gate`, it scales the channels of `x`.
+void add_conv(Planner& planner, const Conv& op, Node node, Value x, Value gate) {
+  const Value weight = node.input(1), bias = node.input(2);
   const Ints kernel = kernel_shape(weight);
   const int64_t taps = element_count(kernel), channels = weight.dim(1).value();
   const View input = padded_input(planner, op.window, x, taps == 1);
   const Gemm gemm(planner.kernels(), window_segments(input, op.window, kernel, channels),
                   input.strides[x.rank() - 2] * op.window.strides.back(),
                   weight.dim(0).value() / op.groups);
-  const View packed = pack_weight(planner, weight, gemm.panels(), {op.groups, false, taps});
+  View packed = pack_weight(planner, weight, gemm.panels(), {op.groups, false, taps});
+  if (gate) packed = scale_depth(planner, packed, gemm.panels(), planner.dense(gate));
 
   View corners = input;  // Where each output pixel's window begins.
   for (int axis = 0; axis < op.window.rank(); ++axis) {
@@ -109,92 +110,41 @@ bool plan_conv(Planner& planner, const Conv& op, Node node) {
         as_line_stage(product, epilogue, taps == 1, step.flops / (4 * planner.kernels().lanes)));
   }
   planner.add(std::move(step));
+}
+
+bool plan_conv(Planner& planner, const Conv& op, Node node) {
+  if (!is_held_as_f32(node.result())) return false;
+  add_conv(planner, op, node, node.input(0), {});
   return true;
 }
 
-// The second half of a transposed convolution: sums what the input pixels give to an output line.
-struct Overlap {
-  ImageWindow window;
-  int64_t groups;
-  int64_t channels;  // Of a group.
-  BinaryKernel add;
-
-  // `products` is one image, [height][width][group][tap][channel].
-  void add_to_line(const float* products, int64_t y, const Block& line) const {
-    const WindowAxis &down = window.y, &across = window.x;
-    const int64_t group_stride = down.taps * across.taps * channels;
-    const int64_t pixel_stride = groups * group_stride;
-    for (int64_t tap_y = 0; tap_y < down.taps; ++tap_y) {
-      const int64_t distance = y - down.position(0, tap_y), source_y = distance / down.stride;
-      if (distance < 0 || distance % down.stride != 0 || source_y >= down.in_size) continue;
-      for (int64_t tap_x = 0; tap_x < across.taps; ++tap_x) {
-        const int64_t origin = across.position(0, tap_x);
-        const int64_t first = std::max<int64_t>(0, ceil_div(-origin, across.stride));
-        const int64_t end = std::min(across.in_size, ceil_div(line.rows - origin, across.stride));
-        for (int64_t group = 0; group < groups && first < end; ++group) {
-          const float* from = products + (source_y * across.in_size + first) * pixel_stride +
-                              group * group_stride + (tap_y * across.taps + tap_x) * channels;
-          accumulate({from, pixel_stride},
-                     {line.data + across.position(first, tap_x) * line.stride + group * channels,
-                      across.stride * line.stride, end - first, channels});
-        }
-      }
-    }
+// Squeeze-and-excitation ends by multiplying each channel by a gate. If a pointwise convolution
+// follows, the gates scale its weights instead, where those are much smaller than the image.
+bool plan_gate(Planner& planner, const Binary& op, Node node) {
+  const Value gated = node.result();
+  const Node next = planner.sole_consumer(gated);
+  const Conv* conv = next ? next.as<Conv>() : nullptr;
+  if (op.kind != BinaryKind::kMul || gated.dtype() != DType::kF32 || !conv || conv->groups != 1 ||
+      !planner.constants().contains(next.input(1)) ||
+      !planner.constants().contains(next.input(2))) {
+    return false;
   }
-
-  void accumulate(Rows from, const Block& to) const {
-    if (to.columns >= 4) return add(to.as_rows(), from, to);
-    for (int64_t c = 0; c < to.columns; ++c) {
-      for (int64_t i = 0; i < to.rows; ++i)
-        to.data[i * to.stride + c] += from.data[i * from.stride + c];
-    }
+  const bool gate_is_first = node.input(0).shape() != gated.shape();
+  const Value x = node.input(gate_is_first), gate = node.input(!gate_is_first);
+  const Ints weight = sizes_of(next.input(1));
+  if (x.shape() != gated.shape() || gate.shape() != Shape(gated.rank(), 1).with(1, gated.dim(1)) ||
+      element_count(weight) != weight[0] * weight[1] || contains(sizes_of(next.result()), 0) ||
+      element_count(sizes_of(x)) < 4 * element_count(weight)) {
+    return false;
   }
-};
-
-bool plan_conv_transpose(Planner& planner, const ConvTranspose& op, Node node) {
-  if (!is_held_as_f32(node.result()) || op.window.rank() > 2) return false;
-  const auto [x, weight, bias] = node.inputs<3>();
-  const Overlap overlap{ImageWindow(node, op.window, kernel_shape(weight)), op.groups,
-                        weight.dim(1).value(), planner.kernels().binary(BinaryKind::kAdd)};
-  const int64_t taps = element_count(kernel_shape(weight)), depth = x.dim(1).value() / op.groups;
-  const View image = image_view(planner, x);
-  const Gemm gemm(planner.kernels(), {{0, depth}}, image.strides[2], taps * overlap.channels);
-  const View packed = pack_weight(planner, weight, gemm.panels(), {op.groups, true, taps});
-  const Walk pixels = Walk::over(image, 0, 3);
-  const View products =
-      planner.allocate(DType::kF32, {pixels.count(), op.groups * taps * overlap.channels});
-  Step multiply{.kernel = "conv_transpose"};
-  run_product(planner,
-              {gemm, image, {{op.groups}, {depth}}, pixels, packed, Walk::over(packed, 0, 1), true},
-              Epilogue(products, multiply), multiply);
-  planner.add(std::move(multiply));
-
-  Step step{.kernel = "overlap_add", .flops = products.size()};
-  const Epilogue epilogue(planner, node, channels_last(x.rank()), Epilogue::InRegisters::kNothing,
-                          planner.dense(bias), step);
-  const int64_t height = overlap.window.y.out_size, width = overlap.window.x.out_size;
-  const int64_t lines = image.shape[0] * height, image_floats = products.size() / image.shape[0];
-  const int64_t tasks = planner.tasks(lines, products.size());
-  step.run = [=, source = step.use(products)](const Frame& frame) {
-    frame.split(lines, tasks, [&](int64_t begin, int64_t end, int) {
-      constexpr float kZero = 0;
-      for (int64_t index = begin; index < end; ++index) {
-        const Block line = epilogue.output(frame, index * width, width);
-        overlap.add({epilogue.finish(frame).bias, 0, line.columns == 1}, {&kZero, 0, true}, line);
-        overlap.add_to_line(frame.at(source) + index / height * image_floats, index % height, line);
-        epilogue.apply(frame, line, index * width, 0);
-      }
-    });
-  };
-  planner.add(std::move(step));
+  planner.absorb(next);
+  add_conv(planner, *conv, next, x, gate);
   return true;
 }
 
 }  // namespace
 
-void add_conv_rules(RuleTable& rules) {
-  rules.add(plan_conv);
-  rules.add(plan_conv_transpose);
-}
+void add_gate_rules(RuleTable& rules) { rules.add(plan_gate); }
+void add_conv_rules(RuleTable& rules) { rules.add(plan_conv); }
 
 }  // namespace pippin::cpu

@@ -13,26 +13,54 @@ bool is_supported(Node node, const Ints& kernel) {
          (kernel.size() == 1 || (kernel.size() == 2 && kernel[0] <= LineStage::kMaxTaps));
 }
 
-// `body` fills a line from the kernel's description of it.
+// Runs make_line(frame, line, x) for pieces of the one line that each image has.
+template <class MakeLine>
+void run_pieces(Planner& planner, const View& image, const Epilogue& epilogue, LinePieces pieces,
+                Step& step, MakeLine make_line) {
+  const int64_t units = image.shape[0] * pieces.count;
+  const int64_t tasks = planner.tasks(units, step.flops / (2 * planner.kernels().lanes));
+  step.use(image);
+  step.run = [=](const Frame& frame) {
+    frame.split(units, tasks, [&](int64_t begin, int64_t end, int) {
+      for (int64_t unit = begin; unit < end; ++unit) {
+        const auto [index, x, count] = pieces[unit];
+        const float* input = frame.at(image.ref()) + index * image.strides[0];
+        const int64_t pixel = index * pieces.width + x;
+        make_line(frame,
+                  {.first_pixel = pixel,
+                   .inputs = {&input, 1},
+                   .pixel_stride = image.strides[2],
+                   .out = epilogue.output(frame, pixel, count)},
+                  x);
+      }
+    });
+  };
+}
+
+// body(frame, line, x, the kernel's description) fills a line from its pixel x on.
 template <class Body>
 void add_window_step(Planner& planner, const View& image, const ImageWindow& window,
                      const Epilogue& epilogue, Step& step, Body body) {
   const WindowAxis x = window.x;
-  const auto make_line = [=](const Frame& frame, const Line& line) {
-    body(
-        frame, line,
-        {line.inputs, x.in_size, line.pixel_stride, x.taps, x.stride, x.dilation, x.pad, line.out});
+  const auto make_line = [=](const Frame& frame, const Line& line, int64_t first = 0) {
+    body(frame, line, first,
+         {line.inputs, x.in_size, line.pixel_stride, x.taps, x.stride, x.dilation,
+          x.pad - first * x.stride, line.out});
     epilogue.apply(frame, line.out, line.first_pixel, 0);
   };
   step.flops = 2 * epilogue.matrix().size() * window.y.taps * x.taps;
-  run_lines({.input = image,
-             .window = window.y,
-             .batch = image.shape[0],
-             .width = x.out_size,
-             .output = epilogue.matrix(),
-             .cycles = step.flops / (2 * planner.kernels().lanes),
-             .make_line = make_line},
-            planner.threads(), step);
+  if (window.y.is_trivial()) {
+    run_pieces(planner, image, epilogue, {x.out_size, image.shape[3]}, step, make_line);
+  } else {
+    run_lines({.input = image,
+               .window = window.y,
+               .batch = image.shape[0],
+               .width = x.out_size,
+               .output = epilogue.matrix(),
+               .cycles = step.flops / (2 * planner.kernels().lanes),
+               .make_line = make_line},
+              planner.threads(), step);
+  }
   planner.add(std::move(step));
 }
 
@@ -43,8 +71,12 @@ bool plan_depthwise(Planner& planner, const Conv& op, Node node) {
       !is_supported(node, kernel)) {
     return false;
   }
-  const ImageWindow window(node, op.window, kernel);
-  const View image = image_view(planner, x);
+  ImageWindow window(node, op.window, kernel);
+  View image = image_view(planner, x);
+  if (window.x.is_trivial()) {  // A column is a line too, and then fills the kernel's tiles.
+    std::swap(window.x, window.y);
+    image = image.transposed({0, 2, 1, 3});
+  }
   Ints taps_first = axis_range(1, weight.rank());
   taps_first.push_back(0);
 
@@ -54,7 +86,7 @@ bool plan_depthwise(Planner& planner, const Conv& op, Node node) {
                           planner.dense(bias), step);
   const auto depthwise = planner.kernels().depthwise;
   add_window_step(planner, image, window, epilogue, step,
-                  [=](const Frame& frame, const Line& line, const WindowLine& w) {
+                  [=](const Frame& frame, const Line& line, int64_t, const WindowLine& w) {
                     depthwise(w, frame.at(weights) + line.first_tap * w.taps * w.out.columns,
                               epilogue.finish(frame));
                   });
@@ -84,17 +116,18 @@ bool plan_pool(Planner& planner, const Pool& op, Node node) {
                           Epilogue::InRegisters::kNothing, {}, step);
   const Kernels& kernels = planner.kernels();
   if (op.kind == PoolKind::kMax) {
-    add_window_step(
-        planner, image, window, epilogue, step,
-        [&kernels](const Frame&, const Line&, const WindowLine& w) { kernels.max_pool(w); });
+    add_window_step(planner, image, window, epilogue, step,
+                    [&kernels](const Frame&, const Line&, int64_t, const WindowLine& w) {
+                      kernels.max_pool(w);
+                    });
     return true;
   }
   const Shape& after = op.window.pads_after;
   const Floats down = average_scales(window.y, op.count_padding, after.front().value());
   const Floats across = average_scales(window.x, op.count_padding, after.back().value());
   add_window_step(planner, image, window, epilogue, step,
-                  [=, &kernels](const Frame&, const Line& line, const WindowLine& w) {
-                    kernels.sum_pool(w, across.data(), down[line.y]);
+                  [=, &kernels](const Frame&, const Line& line, int64_t x, const WindowLine& w) {
+                    kernels.sum_pool(w, across.data() + x, down[line.y]);
                   });
   return true;
 }

@@ -15,6 +15,10 @@ namespace {
 // `value` as f32, broadcast to `result`, and either adjacent or repeated along the innermost loop.
 View operand_view(Planner& planner, Value value, const View& result) {
   const Ints order = result.order();
+  if (planner.constants().contains(value) && !is_held_as_f32(value) && value.rank() == 0) {
+    const auto widen = [](const Tensor& tensor, WeightCache&) { return tensor.cast(DType::kF32); };
+    return planner.weight(value, "f32", {}, widen).broadcast(result.shape);
+  }
   View view = planner.view(value);
   const int64_t stride = Loops({result, view.broadcast(result.shape)}, order, 1).strides[1].back();
   if ((stride != 0 && stride != 1) || (view.dtype != DType::kF32 && view.repeats())) {
@@ -108,12 +112,26 @@ bool plan_quantize(Planner& planner, const Quantize&, Node node) {
   const auto [x, scale, zero] = node.inputs<3>();
   if (x.dtype() != DType::kF32 || size_of(zero.dtype()) > 2) return false;
   const Kernels& kernels = planner.kernels();
-  const View steps = planner.allocate(DType::kF32, sizes_of(x), elementwise_order(planner, node));
-  add_chain(planner, operand_view(planner, x, steps),
-            {arithmetic(planner, BinaryKind::kDiv, scale),
-             {"round", kernels.unary(UnaryKind::kRound)},
-             arithmetic(planner, BinaryKind::kAdd, zero)},
-            steps);
+  const Ints order = elementwise_order(planner, node);
+  std::vector<Link> links = {arithmetic(planner, BinaryKind::kDiv, scale),
+                             {"round", kernels.unary(UnaryKind::kRound)},
+                             arithmetic(planner, BinaryKind::kAdd, zero)};
+
+  // Most quantized graphs dequantize at once, and then the integers need not be stored.
+  const Node next = planner.sole_consumer(node.result());
+  if (next && next.as<Dequantize>() && next.result().dtype() == DType::kF32 &&
+      planner.is_ready(next.input(1)) && planner.is_ready(next.input(2))) {
+    links.push_back({"saturate", kernels.saturate, static_cast<float>(lowest_value(zero.dtype())),
+                     static_cast<float>(highest_value(zero.dtype()))});
+    links.push_back(arithmetic(planner, BinaryKind::kSub, next.input(2)));
+    links.push_back(arithmetic(planner, BinaryKind::kMul, next.input(1)));
+    planner.absorb(next);
+    const View result = planner.dense_result(next.result(), order);
+    add_chain(planner, operand_view(planner, x, result), links, result);
+    return true;
+  }
+  const View steps = planner.allocate(DType::kF32, sizes_of(x), order);
+  add_chain(planner, operand_view(planner, x, steps), links, steps);
   planner.bind(node.result(), converted(planner, steps, zero.dtype()));
   return true;
 }

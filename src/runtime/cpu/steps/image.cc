@@ -6,7 +6,7 @@ ImageWindow::ImageWindow(Node node, const Window& window, const Ints& kernel) {
   const auto along = [&](int axis) {
     return WindowAxis{kernel[axis],
                       window.strides[axis],
-                      window.dilations[axis],
+                      kernel[axis] > 1 ? window.dilations[axis] : 1,
                       window.pads_before[axis].value(),
                       node.input(0).dim(axis + 2).value(),
                       node.result().dim(axis + 2).value()};

@@ -115,6 +115,21 @@ View pack_operand(Planner& planner, const View& matrices, const Panels& panels) 
   return packed;
 }
 
+View scale_depth(Planner& planner, const View& packed, const Panels& panels, const View& factors) {
+  const View scaled = planner.allocate(DType::kF32, packed.shape);
+  Step step{.kernel = "scale_weights", .flops = panels.size()};
+  step.run = [=, multiply = planner.kernels().binary(BinaryKind::kMul), in = step.use(packed),
+              by = step.use(factors), out = step.use(scaled)](const Frame& frame) {
+    for (int64_t panel = 0; panel < panels.count; ++panel) {
+      const int64_t offset = panels.offset(panel), width = panels.padded_width(panel);
+      multiply({frame.at(in) + offset, width}, {frame.at(by), 1, true},
+               {frame.at(out) + offset, width, panels.depth, width});
+    }
+  };
+  planner.add(std::move(step));
+  return scaled;
+}
+
 View pack_weight(Planner& planner, Value weight, const Panels& panels, const WeightLayout& layout) {
   if (planner.constants().contains(weight)) {
     const Ints recipe = {panels.depth, panels.columns, panels.width, layout.depth_first,

@@ -40,6 +40,9 @@ void pack_columns(const Kernels& kernels, const Panels& panels, int64_t panel, R
 // Adds a step that packs [batch..., depth, columns] as [batch..., panels.size()].
 View pack_operand(Planner& planner, const View& matrices, const Panels& panels);
 
+// Adds a step that multiplies each row of one packed matrix by its factor.
+View scale_depth(Planner& planner, const View& packed, const Panels& panels, const View& factors);
+
 // How a weight is stored: [batches][columns][depth], or [batches][depth][columns]. The last axis is
 // [channel][tap], and is packed as [tap][channel].
 struct WeightLayout {

@@ -6,6 +6,7 @@
 namespace pippin::cpu {
 
 void add_layout_rules(RuleTable& rules);
+void add_gate_rules(RuleTable& rules);
 void add_elementwise_rules(RuleTable& rules);
 void add_scalar_rules(RuleTable& rules);
 void add_matmul_rules(RuleTable& rules);
@@ -13,6 +14,8 @@ void add_attention_rules(RuleTable& rules);
 void add_depthwise_and_pool_rules(RuleTable& rules);
 void add_winograd_rules(RuleTable& rules);
 void add_conv_rules(RuleTable& rules);
+void add_conv_transpose_rules(RuleTable& rules);
+void add_recurrent_rules(RuleTable& rules);
 void add_row_rules(RuleTable& rules);
 void add_gather_rules(RuleTable& rules);
 

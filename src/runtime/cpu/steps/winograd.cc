@@ -1,8 +1,11 @@
-// 3x3 convolutions by Winograd's method, which trades multiplications for larger weights.
+// Convolutions by Winograd's method, which trades multiplications for larger weights.
 //
-// A task takes a batch of tiles into the transformed domain, where the convolution is one matrix
-// product for each plane. It does those for a few panels of output channels at a time, and takes
-// the results back while they are still in the cache.
+// The method takes three taps along one axis or both. A larger kernel is cut into such pieces,
+// which are summed in the transformed domain as if they were more input channels.
+//
+// A task takes a batch of tiles into that domain, where the convolution is one matrix product for
+// each plane. It does those for a few panels of output channels at a time, and takes the results
+// back while they are still in the cache.
 #include <algorithm>
 
 #include "runtime/cpu/steps/gemm.h"
@@ -12,85 +15,151 @@
 namespace pippin::cpu {
 namespace {
 
+constexpr int64_t kMaxPlanes = 36;
 constexpr int64_t kMaxTiles = 64;
 constexpr int64_t kMinTiles = 24;  // Enough to hide the time it takes to fetch the weights.
 constexpr int64_t kBatchBytes = 320 << 10;
-constexpr int64_t kGroupColumns = 32;
+constexpr int64_t kGroupFloats = 32 * kMaxPlanes;  // Of one tile's sums.
 
-int64_t plane_count(const WinogradKernels& variant) {
-  return (variant.tile + 2) * (variant.tile + 2);
-}
+// How one axis is cut into tiles and pieces. An axis that is not transformed has tiles of one
+// pixel and pieces of one tap. With dilation, neighbouring tiles interleave.
+struct TiledAxis {
+  WindowAxis window;
+  int64_t tile = 1;
+  int64_t in_pitch = 0;   // In floats.
+  int64_t out_pitch = 0;  // In pixels.
+  int64_t tap_pitch = 0;
 
-// The variant that should be fastest, or null if that is the direct method.
-const WinogradKernels* choose_variant(const Kernels& kernels, const Ints& result, int64_t in) {
-  const int64_t batch = result[0], out = result[1], height = result[2], width = result[3];
+  bool is_possible() const { return tile == 1 || (window.stride == 1 && window.taps > 1); }
+  int64_t piece_taps() const { return tile > 1 ? 3 : 1; }
+  int64_t side() const { return tile + piece_taps() - 1; }
+  int64_t pieces() const { return ceil_div(window.taps, piece_taps()); }
+  int64_t tiles() const {
+    const int64_t period = tile * window.dilation;
+    return window.out_size / period * window.dilation +
+           std::min(window.dilation, window.out_size % period);
+  }
+  int64_t first_pixel(int64_t index) const {
+    return index + index / window.dilation * window.dilation * (tile - 1);
+  }
+  int64_t pixels_from(int64_t first) const {
+    return std::min(tile, ceil_div(window.out_size - first, window.dilation));
+  }
+};
+
+struct Tiling {
+  const WinogradKernels* variant;
+  TiledAxis down, across;
+  bool is_turned;  // A one-axis variant runs across, which is then the image's height.
+
+  int64_t pieces() const { return down.pieces() * across.pieces(); }
+  int64_t tiles() const { return down.tiles() * across.tiles(); }
+};
+
+// The tiling that should be fastest, or nothing if that is the direct method.
+std::optional<Tiling> choose_tiling(const Kernels& kernels, const ImageWindow& window,
+                                    const Ints& weight, int64_t batch) {
   // Costs are in multiply-adds, and these two are measured: fetching a weight from memory, and
   // taking one element to or from the transformed domain.
   constexpr double kFetch = 6, kTransform = 14;
-  const double weights = static_cast<double>(in) * round_up(out, kernels.lanes);
-  double least = 9 * weights * (batch * height * width + kFetch);
-  const WinogradKernels* best = nullptr;
-  for (const WinogradKernels& variant : kernels.winograd) {
-    const int64_t tiles = batch * ceil_div(height, variant.tile) * ceil_div(width, variant.tile);
-    const double elements = round_up(in, kernels.lanes) + round_up(out, kernels.lanes);
+  constexpr double kWorthwhile = 0.9;  // A smaller gain does not pay for the weights' memory.
+  const double in = weight[1], out = round_up(weight[0], kernels.lanes);
+  const double pixels = batch * window.y.out_size * window.x.out_size;
+  double least = kWorthwhile * window.y.taps * window.x.taps * in * out * (pixels + kFetch);
+  std::optional<Tiling> best;
+  const TiledAxis y{.window = window.y, .out_pitch = window.x.out_size, .tap_pitch = window.x.taps};
+  const TiledAxis x{.window = window.x, .out_pitch = 1, .tap_pitch = 1};
+  const auto consider = [&](const WinogradKernels& variant, bool is_turned) {
+    Tiling tiling{&variant, is_turned ? x : y, is_turned ? y : x, is_turned};
+    tiling.down.tile = variant.axes == 2 ? variant.tile : 1;
+    tiling.across.tile = variant.tile;
+    const double tiles = batch * tiling.tiles(), pieces = tiling.pieces();
+    const double elements = pieces * round_up(weight[1], kernels.lanes) + out;
     const double cost =
-        plane_count(variant) * (weights * (tiles + kFetch) + kTransform * tiles * elements);
-    // With fewer tiles, the gain is not worth the memory that the weights take.
-    if (cost < least && tiles >= 12) least = cost, best = &variant;
+        variant.planes() * (pieces * in * out * (tiles + kFetch) + kTransform * tiles * elements);
+    if (tiling.down.is_possible() && tiling.across.is_possible() && cost < least && tiles >= 12) {
+      least = cost;
+      best = tiling;
+    }
+  };
+  for (const WinogradKernels& variant : kernels.winograd) {
+    consider(variant, false);
+    if (variant.axes == 1) consider(variant, true);
   }
   return best;
 }
 
-// As panels whose depth is [plane][input channel].
-Tensor transform_weights(Planner& planner, const WinogradKernels& variant, const Tensor& weight,
+// As panels whose depth is [plane][piece][input channel].
+Tensor transform_weights(Planner& planner, const Tiling& tiling, const Tensor& weight,
                          const Panels& panels, WeightCache& cache) {
-  const int64_t channels = weight.shape()[1];
+  const TiledAxis &down = tiling.down, &across = tiling.across;
+  const int64_t channels = weight.shape()[1], taps = down.window.taps * across.window.taps;
   Panels plain = panels;
-  plain.depth = 9 * channels;
+  plain.depth = taps * channels;
   const Tensor result = cache.allocate(panels.size());
   std::vector<std::vector<float>> read(planner.threads()), packed(planner.threads());
   planner.pool().parallel_for(panels.count, [&](int64_t panel, int thread) {
-    const float* columns = read_weight_rows(planner.kernels(), weight, plain.first_column(panel),
-                                            plain.columns_in(panel), plain.depth, 9, read[thread]);
+    const float* columns =
+        read_weight_rows(planner.kernels(), weight, plain.first_column(panel),
+                         plain.columns_in(panel), plain.depth, taps, read[thread]);
     const int64_t tap_floats = channels * plain.padded_width(panel);
-    packed[thread].resize(9 * tap_floats);
+    packed[thread].resize((taps + 1) * tap_floats);
+    float* zero_tap = packed[thread].data() + taps * tap_floats;  // Fills up the last pieces.
+    std::fill_n(zero_tap, tap_floats, 0.0f);
     pack_columns(planner.kernels(), plain, panel, {columns, plain.depth}, packed[thread].data());
-    variant.transform_weights({packed[thread].data(), tap_floats},
-                              {result.mutable_data<float>().data() + panels.offset(panel),
-                               tap_floats, plane_count(variant), tap_floats});
+
+    float* to = result.mutable_data<float>().data() + panels.offset(panel);
+    for (int64_t piece = 0; piece < tiling.pieces(); ++piece, to += tap_floats) {
+      const float* piece_taps[9];
+      for (int64_t i = 0; i < down.piece_taps() * 3; ++i) {
+        const int64_t y = piece / across.pieces() * down.piece_taps() + i / 3;
+        const int64_t x = piece % across.pieces() * 3 + i % 3;
+        const int64_t tap = y * down.tap_pitch + x * across.tap_pitch;
+        const bool exists = y < down.window.taps && x < across.window.taps;
+        piece_taps[i] = exists ? packed[thread].data() + tap * tap_floats : zero_tap;
+      }
+      tiling.variant->transform_weights(
+          piece_taps, {to, tiling.pieces() * tap_floats, tiling.variant->planes(), tap_floats});
+    }
   });
   return result;
 }
 
 class Winograd {
  public:
-  Winograd(Planner& planner, const WinogradKernels& variant, const Conv& op, Node node, Step& step)
+  Winograd(Planner& planner, const Tiling& tiling, Node node, Step& step)
       : kernels_(planner.kernels()),
-        variant_(variant),
-        window_(node, op.window, {3, 3}),
+        variant_(*tiling.variant),
+        down_(tiling.down),
+        across_(tiling.across),
         image_(image_view(planner, node.input(0))),
         channels_(image_.shape[3]),
-        planes_(plane_count(variant)),
-        panels_(Panels::for_matrix(kernels_, planes_ * channels_, node.result().dim(1).value())),
-        epilogue_(planner, node, channels_last(4), Epilogue::InRegisters::kAddAndClamp,
-                  planner.dense(node.input(2)), step),
-        tiles_down_(ceil_div(window_.y.out_size, variant.tile)),
-        tiles_across_(ceil_div(window_.x.out_size, variant.tile)),
+        depth_(tiling.pieces() * channels_),
+        planes_(variant_.planes()),
+        panels_(Panels::for_matrix(kernels_, planes_ * depth_, node.result().dim(1).value())),
+        epilogue_(planner, node, channels_last(node.result().rank()),
+                  Epilogue::InRegisters::kAddAndClamp, planner.dense(node.input(2)), step),
+        tiles_down_(down_.tiles()),
+        tiles_across_(across_.tiles()),
         tiles_(image_.shape[0] * tiles_down_ * tiles_across_) {
+    down_.in_pitch = image_.strides[tiling.is_turned ? 2 : 1];
+    across_.in_pitch = image_.strides[tiling.is_turned ? 1 : 2];
     step.use(image_);
     zeros_ = step.use(planner.constant(Tensor::full(DType::kF32, {channels_}, 0)));
-    weights_ = step.use(planner.weight(
-        node.input(1), "winograd", {variant.tile}, [&](const Tensor& weight, WeightCache& cache) {
-          return transform_weights(planner, variant, weight, panels_, cache);
-        }));
-    step.flops = 2 * 9 * channels_ * epilogue_.matrix().size();
+    weights_ = step.use(
+        planner.weight(node.input(1), "winograd", {variant_.tile, variant_.axes, tiling.is_turned},
+                       [&](const Tensor& weight, WeightCache& cache) {
+                         return transform_weights(planner, tiling, weight, panels_, cache);
+                       }));
+    step.flops =
+        2 * down_.window.taps * across_.window.taps * channels_ * epilogue_.matrix().size();
     cut_into_tasks(planner.tasks(tiles_ * panels_.count, step.flops / (16 * kernels_.lanes)) > 1
                        ? planner.threads()
                        : 1);
 
     const int64_t batch_tiles = ceil_div(tiles_, batches_);
-    group_panels_ = ceil_div(kGroupColumns, panels_.width);
-    input_pitch_ = channels_ % 128 == 0 ? conflict_free_pitch(channels_) : channels_;
+    group_panels_ = std::min(panels_.count, ceil_div(kGroupFloats / planes_, panels_.width));
+    input_pitch_ = depth_ % 128 == 0 ? conflict_free_pitch(depth_) : depth_;
     sum_pitch_ = (group_panels_ + 1) * panels_.width;
     input_stride_ = conflict_free_pitch(batch_tiles * input_pitch_);
     sum_stride_ = conflict_free_pitch(batch_tiles * sum_pitch_);
@@ -104,7 +173,11 @@ class Winograd {
       const int64_t count = tiles_ * (batch + 1) / batches_ - first;
       float* inputs = frame.scratch(thread);
       float* sums = inputs + planes_ * input_stride_;
-      for (int64_t i = 0; i < count; ++i) read_tile(frame, first + i, inputs + i * input_pitch_);
+      Corner corners[kMaxTiles];
+      for (int64_t i = 0; i < count; ++i) {
+        corners[i] = corner(first + i);
+        read_tile(frame, corners[i], inputs + i * input_pitch_);
+      }
 
       const int64_t end = panels_.count * (cut + 1) / cuts_;
       for (int64_t panel = panels_.count * cut / cuts_; panel < end; panel += group_panels_) {
@@ -112,7 +185,7 @@ class Winograd {
         multiply(frame, inputs, count, panel, group_end, sums);
         const int64_t column = panels_.first_column(panel);
         for (int64_t i = 0; i < count; ++i) {
-          write_tile(frame, first + i, sums + i * sum_pitch_, column,
+          write_tile(frame, corners[i], sums + i * sum_pitch_, column,
                      panels_.first_column(group_end) - column);
         }
       }
@@ -120,15 +193,16 @@ class Winograd {
   }
 
  private:
+  // A tile's first output pixel, and how many it has along each axis.
   struct Corner {
     int64_t image, y, x;
+    int64_t lines, pixels;
   };
 
   // Threads share out the tiles if there are enough. Otherwise they share out the output channels,
   // and each transforms the input for itself.
   void cut_into_tasks(int threads) {
-    const int64_t fitting =
-        std::clamp(kBatchBytes / (4 * planes_ * channels_), kMinTiles, kMaxTiles);
+    const int64_t fitting = std::clamp(kBatchBytes / (4 * planes_ * depth_), kMinTiles, kMaxTiles);
     batches_ = std::max(tiles_ / fitting, ceil_div(tiles_, kMaxTiles));
     if (tiles_ >= threads * kMinTiles) {
       batches_ = round_up(batches_, threads);
@@ -138,24 +212,31 @@ class Winograd {
   }
 
   Corner corner(int64_t tile) const {
-    return {tile / tiles_across_ / tiles_down_, tile / tiles_across_ % tiles_down_ * variant_.tile,
-            tile % tiles_across_ * variant_.tile};
+    const int64_t y = down_.first_pixel(tile / tiles_across_ % tiles_down_);
+    const int64_t x = across_.first_pixel(tile % tiles_across_);
+    return {tile / tiles_across_ / tiles_down_, y, x, down_.pixels_from(y), across_.pixels_from(x)};
   }
 
-  void read_tile(const Frame& frame, int64_t tile, float* to) const {
-    const auto [image, top, left] = corner(tile);
-    const int side = variant_.tile + 2;
-    const float* base = frame.at(image_.ref()) + image * image_.strides[0];
-    const float* pixels[36];
-    for (int i = 0; i < side; ++i) {
-      for (int j = 0; j < side; ++j) {
-        const int64_t y = window_.y.position(top, i), x = window_.x.position(left, j);
-        const bool inside = 0 <= y && y < window_.y.in_size && 0 <= x && x < window_.x.in_size;
-        pixels[i * side + j] =
-            inside ? base + y * image_.strides[1] + x * image_.strides[2] : frame.at(zeros_);
+  void read_tile(const Frame& frame, const Corner& at, float* to) const {
+    const float *base = frame.at(image_.ref()) + at.image * image_.strides[0],
+                *zeros = frame.at(zeros_);
+    const int64_t lines = down_.side(), width = across_.side();
+    for (int64_t top = 0; top < down_.window.taps; top += down_.piece_taps()) {
+      for (int64_t left = 0; left < across_.window.taps; left += 3, to += channels_) {
+        const float* pixels[kMaxPlanes];
+        for (int64_t i = 0; i < lines; ++i) {
+          const int64_t y = down_.window.position(at.y, top + i);
+          for (int64_t j = 0; j < width; ++j) {
+            const int64_t x = across_.window.position(at.x, left + j);
+            const bool inside =
+                0 <= y && y < down_.window.in_size && 0 <= x && x < across_.window.in_size;
+            pixels[i * width + j] =
+                inside ? base + y * down_.in_pitch + x * across_.in_pitch : zeros;
+          }
+        }
+        variant_.transform_input(pixels, {to, input_stride_, planes_, channels_});
       }
     }
-    variant_.transform_input(pixels, {to, input_stride_, planes_, channels_});
   }
 
   void multiply(const Frame& frame, const float* inputs, int64_t count, int64_t first, int64_t end,
@@ -163,14 +244,14 @@ class Winograd {
     const float* rows[kMaxTiles];
     for (int64_t i = 0; i < count; ++i) rows[i] = inputs + i * input_pitch_;
     for (int64_t plane = 0; plane < planes_; ++plane) {
-      const Segment segment{plane * input_stride_, channels_};
+      const Segment segment{plane * input_stride_, depth_};
       for (int64_t panel = first; panel < end; ++panel) {
-        const int64_t next = panel + 1 < end       ? panels_.offset(panel + 1, plane * channels_)
-                             : plane + 1 < planes_ ? panels_.offset(first, (plane + 1) * channels_)
+        const int64_t next = panel + 1 < end       ? panels_.offset(panel + 1, plane * depth_)
+                             : plane + 1 < planes_ ? panels_.offset(first, (plane + 1) * depth_)
                                                    : panels_.offset(end % panels_.count);
         kernels_.multiply_panel({rows,
                                  {&segment, 1},
-                                 frame.at(weights_) + panels_.offset(panel, plane * channels_),
+                                 frame.at(weights_) + panels_.offset(panel, plane * depth_),
                                  frame.at(weights_) + next,
                                  {sums + plane * sum_stride_ + (panel - first) * panels_.width,
                                   sum_pitch_, count, panels_.padded_width(panel)}});
@@ -178,28 +259,33 @@ class Winograd {
     }
   }
 
-  void write_tile(const Frame& frame, int64_t tile, const float* sums, int64_t column,
+  void write_tile(const Frame& frame, const Corner& at, const float* sums, int64_t column,
                   int64_t columns) const {
-    const auto [image, top, left] = corner(tile);
-    const int64_t height = window_.y.out_size, width = window_.x.out_size;
-    const int64_t pixel = (image * height + top) * width + left;
-    const int64_t lines = std::min<int64_t>(variant_.tile, height - top);
-    Block out = epilogue_.output(frame, pixel, std::min<int64_t>(variant_.tile, width - left));
-    out.data += column;
-    out.columns = columns;
-    variant_.transform_output({sums, sum_stride_}, out, lines, width,
-                              epilogue_.finish(frame).at(pixel, column));
-    for (int64_t line = 0; line < lines; ++line) {
-      epilogue_.apply(frame, {out.data + line * width * out.stride, out.stride, out.rows, columns},
-                      pixel + line * width, column);
+    const int64_t first = at.image * down_.window.out_size * across_.window.out_size +
+                          at.y * down_.out_pitch + at.x * across_.out_pitch;
+    const TilePixels pixels{at.lines, down_.window.dilation * down_.out_pitch,
+                            across_.window.dilation * across_.out_pitch};
+    const auto block = [&](int64_t pixel, int64_t count) {
+      const Block whole = epilogue_.output(frame, pixel, count);
+      return Block{whole.data + column, whole.stride, count, columns};
+    };
+    variant_.transform_output({sums, sum_stride_}, block(first, at.pixels), pixels,
+                              epilogue_.finish(frame).at(first, column));
+    if (epilogue_.ends_in_registers()) return;
+    const int64_t adjacent = pixels.pixel_pitch == 1 ? at.pixels : 1;
+    for (int64_t line = 0; line < at.lines; ++line) {
+      for (int64_t x = 0; x < at.pixels; x += adjacent) {
+        const int64_t pixel = first + line * pixels.line_pitch + x * pixels.pixel_pitch;
+        epilogue_.apply(frame, block(pixel, adjacent), pixel, column);
+      }
     }
   }
 
   const Kernels& kernels_;
   const WinogradKernels& variant_;
-  ImageWindow window_;
+  TiledAxis down_, across_;
   View image_;
-  int64_t channels_, planes_;
+  int64_t channels_, depth_, planes_;
   Panels panels_;
   Epilogue epilogue_;
   int64_t tiles_down_, tiles_across_, tiles_;
@@ -213,15 +299,16 @@ class Winograd {
 bool plan_winograd(Planner& planner, const Conv& op, Node node) {
   const Value weight = node.input(1);
   if (!is_held_as_f32(weight) || !planner.constants().contains(weight) || op.groups != 1 ||
-      kernel_shape(weight) != Ints{3, 3} || op.window.strides != Ints{1, 1} ||
-      op.window.dilations != Ints{1, 1} || weight.dim(0).value() < 4) {
+      op.window.rank() > 2 || weight.dim(0).value() < 4) {
     return false;
   }
-  const WinogradKernels* variant =
-      choose_variant(planner.kernels(), sizes_of(node.result()), weight.dim(1).value());
-  if (!variant) return false;
-  Step step{.kernel = "winograd" + std::to_string(variant->tile)};
-  step.run = Winograd(planner, *variant, op, node, step);
+  const std::optional<Tiling> tiling =
+      choose_tiling(planner.kernels(), ImageWindow(node, op.window, kernel_shape(weight)),
+                    sizes_of(weight), node.result().dim(0).value());
+  if (!tiling) return false;
+  const WinogradKernels& variant = *tiling->variant;
+  Step step{.kernel = "winograd" + std::to_string(variant.tile) + (variant.axes == 1 ? "x1" : "")};
+  step.run = Winograd(planner, *tiling, node, step);
   planner.add(std::move(step));
   return true;
 }
