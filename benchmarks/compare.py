@@ -13,77 +13,59 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from engines import ENGINES
+from engines import BUILD, ENGINES
 from numpy.typing import NDArray
-from report import BASELINE, PIPPIN, Measurement, Row, chart, latency_table, startup_table
+from report import BASELINE, PIPPIN, Row, Startup, chart, latency_table, startup_table
+from worker import EngineError, Worker
 
 HERE = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("PIPPIN_CACHE", Path.home() / ".cache" / "pippin"))
-BINARY = os.environ.get("PIPPIN_BINARY", str(HERE.parent / "build" / "pippin"))
 TOLERANCE = 3e-4  # Of an output's largest magnitude.
 PEER_TOLERANCE = 1e-2  # Some peers approximate GELU; they are timed all the same.
 
 
-class EngineError(Exception):
-    pass
-
-
 def output_of(*command: object) -> str:
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
-    if result.returncode != 0:
-        last_lines = result.stderr.strip().splitlines() or [""]
-        raise EngineError(f"exit status {result.returncode}: {last_lines[-1][:160]}")
-    return result.stdout
+    return subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, check=True
+    ).stdout
 
 
 @dataclass
 class Model:
     path: Path
     inputs: Path
+    name: str
 
-    def command(self, engine: str, action: str, threads: int) -> list[object]:
-        common = [self.path, "-i", self.inputs, "--threads", threads]
-        if engine == PIPPIN:
-            return [BINARY, action, *common, *(["--json"] if action == "bench" else [])]
+    def start(self, engine: str, threads: int) -> Worker:
         identity = f"{self.path.resolve()} {self.path.stat().st_mtime}"
         folder = CACHE / "peers" / hashlib.sha256(identity.encode()).hexdigest()[:16] / engine
         folder.mkdir(parents=True, exist_ok=True)
-        return [sys.executable, HERE / "engines.py", engine, *common, "--folder", folder]
-
-    def outputs(self, engine: str, threads: int) -> list[NDArray[Any]]:
-        with tempfile.TemporaryDirectory() as folder:
-            saved = Path(folder, "outputs.npz")
-            output_of(*self.command(engine, "run", threads), "-o", saved)
-            with np.load(saved) as arrays:
-                return list(arrays.values())
+        return Worker(engine, self.path.resolve(), self.inputs, threads, folder)
 
     def gflop(self) -> float:
-        report = json.loads(output_of(*self.command(PIPPIN, "bench", 1), "--runs", 1, "--profile"))
+        command = [BUILD / "pippin", "bench", self.path, "-i", self.inputs, "--profile", "--json"]
+        report = json.loads(output_of(*command, "--runs", 1, "--warmup", 0))
         return float(sum(step["flops"] for step in report.get("profile", []))) / 1e9
 
-    def measure(self, engine: str, threads: int, seconds: float) -> Measurement:
-        command = [*self.command(engine, "bench", threads), "--seconds", seconds]
-        text, peak = output_of(sys.executable, "-S", HERE / "peak_memory.py", *command).rsplit(
-            maxsplit=1
-        )
-        report = json.loads(text)
-        return Measurement(
-            latency_ms=report["median_ms"],
-            startup_ms=report["load_ms"] + report["first_run_ms"],
-            memory_mb=max(float(peak) - report.get("baseline_mb", 0), 0.1),
-        )
+
+def listed_inputs(model: Path) -> dict[str, Any] | None:
+    for folder in model.parents[:2]:
+        if (listing := folder / "models.json").exists():
+            return json.loads(listing.read_text()).get(model.relative_to(folder).as_posix())
+    return None
 
 
 def find_inputs(model: Path, scratch: Path) -> Path:
-    saved, listing = model.with_suffix(".in.npz"), model.with_name("models.json")
+    saved = model.with_suffix(".in.npz")
     if saved.exists():
         return saved
-    entry = json.loads(listing.read_text()).get(model.name) if listing.exists() else None
+    entry = listed_inputs(model.absolute())
     if entry is None:
         sys.exit(f"{model} has no inputs: save them as {saved}")
     random = np.random.default_rng(0)
@@ -106,34 +88,45 @@ def check_outputs(actual: list[NDArray[Any]], expected: list[NDArray[Any]], limi
             raise EngineError(f"an output differs from {BASELINE}'s by {error:.1e} of its peak")
 
 
-def compare(model: Model, options: argparse.Namespace, notes: list[str]) -> dict[int, Row]:
-    """Rows by number of threads; none if Pippin or the baseline fails."""
-    engines = []
+def take_turns(workers: dict[str, Worker], options: argparse.Namespace) -> dict[str, float]:
+    """Each engine's median turn. Turns are short, so that a slow spell falls on all engines."""
+    turns: dict[str, list[float]] = {engine: [] for engine in workers}
+    for _ in range(options.rounds):
+        for engine, worker in workers.items():
+            turns[engine].append(worker.turn(options.seconds))
+    return {engine: statistics.median(times) for engine, times in turns.items()}
+
+
+def compare(model: Model, threads: int, options: argparse.Namespace, notes: set[str]) -> Row | None:
+    """None if Pippin or the baseline fails."""
+    workers: dict[str, Worker] = {}
     expected: list[NDArray[Any]] = []
-    for engine in [BASELINE, PIPPIN, *options.peers]:
-        try:
-            for threads in options.threads if engine == PIPPIN else options.threads[-1:]:
-                outputs = model.outputs(engine, threads)
+    with ExitStack() as stack:
+        for engine in [BASELINE, PIPPIN, *options.peers]:
+            try:
+                worker = stack.enter_context(model.start(engine, threads))
+                outputs = worker.outputs()
                 expected = expected or outputs
                 check_outputs(outputs, expected, TOLERANCE if engine == PIPPIN else PEER_TOLERANCE)
-            engines.append(engine)
-        except EngineError as error:
-            notes.append(f"{engine} was not timed on {model.path.stem}: {error}")
-            if engine not in options.peers:
-                return {}
+                workers[engine] = worker
+            except EngineError as error:
+                notes.add(f"{engine} was not timed on {model.name}: {error}")
+                if engine not in options.peers:
+                    return None
+        return Row(model.name, model.gflop(), take_turns(workers, options))
 
-    gflop, rows = model.gflop(), {}
-    for threads in options.threads:
-        # The engines take turns, so that a slow spell of the machine falls on all of them.
-        rounds = [
-            {engine: model.measure(engine, threads, options.seconds) for engine in engines}
-            for _ in range(options.rounds)
-        ]
-        rows[threads] = Row(model.path.stem, gflop)
-        for engine in engines:
-            columns = zip(*(vars(turn[engine]).values() for turn in rounds))
-            rows[threads].engines[engine] = Measurement(*map(statistics.median, columns))
-    return rows
+
+def measure_startup(model: Model, threads: int) -> dict[str, Startup]:
+    """The median of three new processes for Pippin and the baseline, in turn."""
+    samples: dict[str, list[Startup]] = {PIPPIN: [], BASELINE: []}
+    for _ in range(3):
+        for engine, found in samples.items():
+            with model.start(engine, threads) as worker:
+                found.append(Startup(**worker.startup))
+    return {
+        engine: Startup(*map(statistics.median, zip(*map(astuple, found))))
+        for engine, found in samples.items()
+    }
 
 
 def fma_peak(scratch: Path) -> float | None:
@@ -142,18 +135,18 @@ def fma_peak(scratch: Path) -> float | None:
         flags = ["-O2", "-march=native", "-ffp-contract=fast"]
         output_of("cc", *flags, HERE / "fma_peak.c", "-o", scratch / "fma_peak")
         return float(output_of(scratch / "fma_peak"))
-    except (EngineError, OSError):
+    except (subprocess.CalledProcessError, OSError):
         return None
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", metavar="MODEL", nargs="*", type=Path, default=[CACHE / "zoo"])
-    peers = [name for name in ENGINES if name != BASELINE]
+    peers = [name for name in ENGINES if name not in (PIPPIN, BASELINE)]
     parser.add_argument("--peers", nargs="+", choices=peers, default=[], help=f"besides {BASELINE}")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=3, help="turns that each engine gets")
-    parser.add_argument("--seconds", type=float, default=0.5, help="of timing in each turn")
+    parser.add_argument("--rounds", type=int, default=15, help="turns that each engine gets")
+    parser.add_argument("--seconds", type=float, default=0.04, help="of timing in each turn")
     parser.add_argument("--chart", type=Path, metavar="OUT.svg", help="for the first --threads")
     return parser.parse_args()
 
@@ -163,29 +156,37 @@ def main() -> None:
     paths = [p for m in options.models for p in (sorted(m.glob("*.onnx")) if m.is_dir() else [m])]
     if not paths or not all(path.is_file() for path in paths):
         sys.exit(f"no such models; to make the zoo, run tools/make_zoo.py {CACHE / 'zoo'}")
-    notes: list[str] = []
-    results = []
+    notes: set[str] = set()
+    tables: dict[int, list[Row]] = {threads: [] for threads in options.threads}
+    startups: dict[str, dict[str, Startup]] = {}
+    first = options.threads[0]
     with tempfile.TemporaryDirectory() as scratch:
         peak = fma_peak(Path(scratch))
         for path in paths:
-            print(path.stem, file=sys.stderr)
-            results.append(compare(Model(path, find_inputs(path, Path(scratch))), options, notes))
+            is_repeat = path.stem in startups
+            name = f"{path.parent.name}/{path.stem}" if is_repeat else path.stem
+            print(name, file=sys.stderr)
+            model = Model(path, find_inputs(path, Path(scratch)), name)
+            for threads, rows in tables.items():
+                if row := compare(model, threads, options, notes):
+                    rows.append(row)
+                    if threads == first:
+                        startups[row.model] = measure_startup(model, threads)
 
     engines = [PIPPIN, BASELINE, *options.peers]
-    tables = {n: [rows[n] for rows in results if rows] for n in options.threads}
-    if any(results):
-        for threads, rows in tables.items():
-            print(f"Threads: {threads}\n")
-            print(latency_table(rows, engines, peak and peak * threads), end="\n\n")
-        first = options.threads[0]
-        print(f"Start-up and memory; threads: {first}\n\n{startup_table(tables[first])}\n")
+    for threads, rows in tables.items():
+        if rows:
+            table = latency_table(rows, engines, peak and peak * threads)
+            print(f"Threads: {threads}\n\n{table}\n")
+    if startups:
+        print(f"Start-up and memory; threads: {first}\n\n{startup_table(startups)}\n")
         if options.chart:
             title = f"Speed relative to {BASELINE}, fp32; threads: {first}"
             options.chart.write_text(chart(tables[first], engines, title))
     if peak:
-        notes.insert(0, f"FMA peak of one core: {peak:.0f} GFLOP/s")
-    print("\n".join(f"- {note}" for note in notes))
-    sys.exit(0 if all(results) else 1)
+        notes.add(f"FMA peak of one core: {peak:.0f} GFLOP/s")
+    print("\n".join(f"- {note}" for note in sorted(notes)))
+    sys.exit(0 if all(len(rows) == len(paths) for rows in tables.values()) else 1)
 
 
 if __name__ == "__main__":

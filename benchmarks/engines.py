@@ -1,27 +1,21 @@
-"""The engines that Pippin is compared with, each held to fp32 and to a number of threads.
+"""Pippin and the engines that it is compared with, each held to fp32 and to a number of threads."""
 
-Run as a script, this times one engine on one model and prints JSON like `pippin bench --json`.
-"""
-
-import argparse
-import json
-import os
-import resource
+import importlib.util
 import shutil
-import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from peak_memory import peak_megabytes
+
+BUILD = Path(__file__).resolve().parents[1] / "build"
 
 Arrays = dict[str, NDArray[Any]]
-Runner = Callable[[], list[NDArray[Any]]]
+Runner = Callable[[], list[NDArray[Any]]]  # Reads the inputs that it was loaded with.
 Loader = Callable[[Path, Arrays, int], Runner]
 
 
@@ -37,17 +31,36 @@ class Engine:
 
 
 class OnnxRuntime(Engine):
-    def loader(self) -> Loader:
-        import onnxruntime
+    def module(self) -> ModuleType:
+        return importlib.import_module("onnxruntime")
 
-        def load(model: Path, inputs: Arrays, threads: int) -> Runner:
+    def session_maker(self) -> Callable[[Path, int], Any]:
+        onnxruntime = self.module()
+
+        def make(model: Path, threads: int) -> Any:
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = threads
             options.log_severity_level = 3
-            session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-            return lambda: list(session.run(None, inputs))
+            return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+        return make
+
+    def loader(self) -> Loader:
+        make_session = self.session_maker()
+
+        def load(model: Path, inputs: Arrays, threads: int) -> Runner:
+            session = make_session(model, threads)
+            return lambda: session.run(None, inputs)
 
         return load
+
+
+class Pippin(OnnxRuntime):
+    """Through the same calls as ONNX Runtime, from the checkout's build."""
+
+    def module(self) -> ModuleType:
+        sys.path.insert(0, str(BUILD / "python"))
+        return importlib.import_module("pippin.onnxruntime")
 
 
 class OpenVino(Engine):
@@ -106,8 +119,6 @@ class Ncnn(Engine):
     def convert(self, onnx: Path, inputs: Arrays, folder: Path) -> Path:
         converted = folder / "model.ncnn.param"
         if not converted.exists():
-            import importlib.util
-
             package = importlib.util.find_spec("pnnx")
             if package is None or package.origin is None:
                 raise RuntimeError("pnnx is not installed")
@@ -148,55 +159,9 @@ class Ncnn(Engine):
 
 
 ENGINES: dict[str, Engine] = {
+    "pippin": Pippin(),
     "onnxruntime": OnnxRuntime(),
     "openvino": OpenVino(),
     "executorch": ExecuTorch(),
     "ncnn": Ncnn(),
 }
-
-
-def milliseconds(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return (time.perf_counter() - start) * 1000
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("engine", choices=ENGINES)
-    parser.add_argument("model", type=Path)
-    parser.add_argument("-i", dest="inputs", type=Path, required=True)
-    parser.add_argument("-o", dest="outputs", type=Path, help="save the outputs, and time nothing")
-    parser.add_argument("--folder", type=Path, required=True, help="for the converted model")
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=1)
-    parser.add_argument("--warmup", type=int, default=3)
-    options = parser.parse_args()
-
-    results = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # Some engines print as they go.
-    engine, inputs = ENGINES[options.engine], dict(np.load(options.inputs))
-    model = engine.convert(options.model, inputs, options.folder)
-    load = engine.loader()
-    baseline = peak_megabytes(resource.getrusage(resource.RUSAGE_SELF))
-    start = time.perf_counter()
-    run = load(model, inputs, options.threads)
-    load_ms = (time.perf_counter() - start) * 1000
-    if options.outputs:
-        np.savez(options.outputs, *run())
-        return
-
-    first_run_ms = milliseconds(run)
-    for _ in range(options.warmup):
-        run()
-    times: list[float] = []
-    deadline = time.perf_counter() + options.seconds
-    while len(times) < 5 or time.perf_counter() < deadline:
-        times.append(milliseconds(run))
-    report = {"median_ms": statistics.median(times), "load_ms": load_ms}
-    with results:
-        json.dump({**report, "first_run_ms": first_run_ms, "baseline_mb": baseline}, results)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,7 +1,7 @@
 """Turns measurements into Markdown tables and a chart."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass
 from html import escape
 from statistics import geometric_mean
 
@@ -10,10 +10,9 @@ BASELINE = "onnxruntime"
 
 
 @dataclass
-class Measurement:
-    latency_ms: float
-    startup_ms: float  # Load plus first run.
-    memory_mb: float
+class Startup:
+    milliseconds: float  # Load plus first run.
+    megabytes: float  # Peak growth after imports.
 
 
 @dataclass
@@ -22,14 +21,14 @@ class Row:
 
     model: str
     gflop: float
-    engines: dict[str, Measurement] = field(default_factory=dict)
+    milliseconds: dict[str, float]  # By engine.
 
     def speedup(self, engine: str, over: str) -> float:
-        return self.engines[over].latency_ms / self.engines[engine].latency_ms
+        return self.milliseconds[over] / self.milliseconds[engine]
 
     def fastest_peer(self) -> str:
-        peers = [name for name in self.engines if name != PIPPIN]
-        return min(peers, key=lambda name: self.engines[name].latency_ms)
+        peers = [name for name in self.milliseconds if name != PIPPIN]
+        return min(peers, key=lambda name: self.milliseconds[name])
 
 
 def markdown(header: list[str], rows: list[list[str]]) -> str:
@@ -45,8 +44,8 @@ def latency_table(rows: list[Row], engines: list[str], peak_gflops: float | None
         ratios["vs fastest peer"] = lambda row: row.speedup(PIPPIN, row.fastest_peer())
 
     def cells(row: Row) -> list[str]:
-        times = [f"{row.engines[e].latency_ms:.4g}" if e in row.engines else "–" for e in engines]
-        gflops = 1000 * row.gflop / row.engines[PIPPIN].latency_ms
+        times = [f"{row.milliseconds[e]:.4g}" if e in row.milliseconds else "–" for e in engines]
+        gflops = 1000 * row.gflop / row.milliseconds[PIPPIN]
         share = f"{gflops / peak_gflops:.0%}" if peak_gflops else "–"
         return [row.model, *times, *(f"{ratio(row):.2f}" for ratio in ratios.values()), share]
 
@@ -57,27 +56,27 @@ def latency_table(rows: list[Row], engines: list[str], peak_gflops: float | None
     )
 
 
-def startup_table(rows: list[Row]) -> str:
-    def pairs(row: Row) -> list[tuple[float, float]]:
-        ours, theirs = row.engines[PIPPIN], row.engines[BASELINE]
-        return [(ours.startup_ms, theirs.startup_ms), (ours.memory_mb, theirs.memory_mb)]
+def startup_table(models: dict[str, dict[str, Startup]]) -> str:
+    def pairs(engines: dict[str, Startup]) -> list[tuple[float, float]]:
+        return list(zip(astuple(engines[PIPPIN]), astuple(engines[BASELINE])))
 
-    def cells(row: Row) -> list[str]:
-        texts = [(f"{a:.1f}", f"{b:.1f}", f"{a / b:.2f}") for a, b in pairs(row)]
-        return [row.model, *texts[0], *texts[1]]
+    def cells(model: str) -> list[str]:
+        texts = [(f"{a:.1f}", f"{b:.1f}", f"{a / b:.2f}") for a, b in pairs(models[model])]
+        return [model, *texts[0], *texts[1]]
 
-    time, memory = (
-        f"**{geometric_mean(a / b for a, b in column):.2f}**" for column in zip(*map(pairs, rows))
-    )
+    columns = zip(*map(pairs, models.values()))
+    time, memory = (f"**{geometric_mean(a / b for a, b in column):.2f}**" for column in columns)
     header = ["Model", "Load + first run (ms)", BASELINE, "Ratio", "Peak MB", BASELINE, "Ratio"]
-    return markdown(header, [*map(cells, rows), ["Geometric mean", "", "", time, "", "", memory]])
+    return markdown(header, [*map(cells, models), ["Geometric mean", "", "", time, "", "", memory]])
 
 
 def chart(rows: list[Row], engines: list[str], title: str) -> str:
     """An SVG bar chart of each engine's speed relative to the baseline."""
     colours = dict(zip(engines, ["#c8372d", "#5b6470", "#3f7fbf", "#d9a03c", "#5aa469"]))
     bar, left, top, width = 11, 170, 56, 460
-    scale = width / max(row.speedup(engine, BASELINE) for row in rows for engine in row.engines)
+    scale = width / max(
+        row.speedup(engine, BASELINE) for row in rows for engine in row.milliseconds
+    )
     pitch = bar * (len(engines) + 1)
     height = top + pitch * len(rows)
 
@@ -89,7 +88,7 @@ def chart(rows: list[Row], engines: list[str], title: str) -> str:
     for position, row in enumerate(rows):
         y = top + pitch * position
         parts.append(f'<text x="10" y="{y + pitch // 2}">{escape(row.model)}</text>')
-        for engine in row.engines:
+        for engine in row.milliseconds:
             speed, at = row.speedup(engine, BASELINE), y + bar * engines.index(engine)
             size = f'width="{speed * scale:.0f}" height="{bar - 1}"'
             parts.append(f'<rect x="{left}" y="{at}" {size} fill="{colours[engine]}"/>')
