@@ -13,7 +13,7 @@ endif()
 # Code that walks graphs gains little past -O1 and builds much faster. Layers that loop over
 # elements are marked HOT and get -O2.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
-# The Quick build type, for sanitizers, optimizes nothing but the kernels.
+# The Quick build type, for sanitizers and emulators, optimizes nothing but the kernels.
 file(GLOB kernels src/eval/kernels/*.cc src/runtime/cpu/kernels/*.cc)
 set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Quick>:-O1>)
 

@@ -1,6 +1,10 @@
 # One executable per layer, NAME_test, from tests/NAME. The Python tests need no build.
-find_package(GTest REQUIRED)
 add_compile_options(-O0)  # Tests build twice as fast, and spend their time in the libraries.
+if(PIPPIN_GTEST_SOURCE)  # A cross build cannot link this machine's copy.
+  add_subdirectory(${PIPPIN_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL)
+else()
+  find_package(GTest REQUIRED)
+endif()
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(pippin_test_support STATIC ${support_sources})

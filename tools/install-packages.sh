@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the system packages that are missing, on Debian, Ubuntu or macOS.
-# Usage: install-packages.sh GROUP...    The groups are build, test, python and lint.
+# Usage: install-packages.sh GROUP...    The groups are build, test, python, lint and cross.
 set -euo pipefail
 
 # "a|b" means a, or b on a release that does not have a.
@@ -10,6 +10,7 @@ apt_packages() {
       echo g++ cmake ninja-build flatbuffers-compiler libcli11-dev libflatbuffers-dev libfmt-dev libhwy-dev \
         libminizip-dev libprotozero-dev libstb-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev ;;
     test) echo ccache mold libgmock-dev libgtest-dev gobjc++ libgnustep-base-dev libgl1 chromium ;;
+    cross) echo g++-aarch64-linux-gnu googletest qemu-user ;;
     python) echo python3-dev python3-venv ;;
     lint) echo git shellcheck 'clang-format-22|clang-format' 'clang-tidy-22|clang-tidy' ;;
   esac
@@ -89,11 +90,11 @@ install_with_brew() {
 
 lister=apt_packages
 [ "$(uname)" = Darwin ] && lister=brew_packages
-[ $# -gt 0 ] || die "name a group: build, test, python or lint"
+[ $# -gt 0 ] || die "name a group: build, test, python, lint or cross"
 packages=()
 for group in "$@"; do
   names=$("$lister" "$group")
-  [ -n "$names" ] || die "unknown group '$group'; the groups are build, test, python and lint"
+  [ -n "$names" ] || die "unknown group '$group'; the groups are build, test, python, lint and cross"
   for name in $names; do packages+=("$name"); done
 done
 
