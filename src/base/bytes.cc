@@ -1,13 +1,13 @@
 #include "base/bytes.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <bit>
 #include <cerrno>
 
+#include "base/mapped_pages.h"
 #include "base/require.h"
 
 namespace pippin {
@@ -30,16 +30,14 @@ Bytes Bytes::map_file(const std::string& path) {
   struct stat status = {};
   const bool regular = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
   const size_t size = regular ? status.st_size : 0;
-  void* address = size > 0 ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : nullptr;
+  const std::shared_ptr<const void> pages = size > 0 ? map_pages(descriptor, size) : nullptr;
   const int map_error = errno;
   close(descriptor);
   require(regular, "it is {}, not a file",
           S_ISDIR(status.st_mode) ? "a folder" : "a pipe or device");
-  if (address == MAP_FAILED)
-    fail("cannot map its {}: {}", byte_size(size), std::strerror(map_error));
   if (size == 0) return {};
-  return {{static_cast<const char*>(address), size},
-          std::shared_ptr<void>(address, [size](void* mapped) { munmap(mapped, size); })};
+  if (!pages) fail("cannot map its {}: {}", byte_size(size), std::strerror(map_error));
+  return {{static_cast<const char*>(pages.get()), size}, pages};
 }
 
 Bytes Bytes::slice(uint64_t offset, uint64_t length) const {

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/mapped_pages.h"
 #include "compiler/copy_graph.h"
 #include "ir/ops/core.h"
 #include "ir/ops/index.h"
@@ -48,8 +49,11 @@ class Weights {
     for (auto& [key, weight] : weights_) {
       if (weight.in_fp32 || !fits(weight.original, DType::kF16)) continue;
       weight.rounded = weight.original.cast(DType::kF16).widened(DType::kF32);
+      release_mapped_pages(weight.original);
     }
   }
+
+  bool empty() const { return weights_.empty(); }
 
   Tensor replace(const Tensor& tensor) const {
     const auto found = weights_.find(key_of(tensor));
@@ -105,6 +109,7 @@ void store_weights_as_fp16(Model& model, std::vector<Partitions>& partitions,
   Weights weights(options);
   for (const Function& function : model.functions) weights.note_uses(function.graph);
   for (const Blob* blob : blobs) weights.note_use(blob->source, blob->dtype != DType::kF16);
+  if (weights.empty()) return;
   weights.round();
   for (Function& function : model.functions) function.graph = weights.replace(function.graph);
   for (Blob* blob : blobs) blob->source = weights.replace(blob->source);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/mapped_pages.h"
 #include "base/require.h"
 #include "eval/evaluate.h"
 #include "eval/fold_dims.h"
@@ -57,7 +58,10 @@ std::optional<Tensors> evaluate_constants(const Op& op, const Values& inputs, co
   }
   const bool worthwhile =
       small_only ? std::max(read, written) <= kSmall : written <= std::max(kSmall, 2 * read);
-  return worthwhile ? std::optional(evaluate(op, operands)) : std::nullopt;
+  if (!worthwhile) return std::nullopt;
+  Tensors folded = evaluate(op, operands);
+  for (const Tensor& operand : operands) release_mapped_pages(operand);
+  return folded;
 }
 
 std::optional<Values> fold_op(const Op& op, const Values& inputs, Builder& b, bool small_only) {

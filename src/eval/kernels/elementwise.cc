@@ -1,5 +1,6 @@
 #include "ir/ops/elementwise.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -193,6 +194,19 @@ T shift_right(T a, T count) {
   return is_negative(a) ? T(-1) : 0;
 }
 
+// Folding batch norm scales every weight of a model, and blocks of a fixed size vectorise.
+template <class T>
+void scale_row(const T* in, T factor, T* out, int64_t count) {
+  constexpr int64_t kBlock = 8;
+  int64_t done = 0;
+  for (; done + kBlock <= count; done += kBlock) {
+    T block[kBlock];
+    for (int64_t i = 0; i < kBlock; ++i) block[i] = times(in[done + i], factor);
+    std::copy_n(block, kBlock, out + done);
+  }
+  for (; done < count; ++done) out[done] = times(in[done], factor);
+}
+
 template <class T>
 void combine_row(BinaryKind kind, const T* left, int64_t left_step, const T* right,
                  int64_t right_step, T* out, int64_t count) {
@@ -201,6 +215,7 @@ void combine_row(BinaryKind kind, const T* left, int64_t left_step, const T* rig
       out[i] = function(left[i * left_step], right[i * right_step]);
   };
   using enum BinaryKind;
+  if (kind == kMul && left_step == 1 && right_step == 0) return scale_row(left, *right, out, count);
   switch (kind) {
     case kAdd: return each([](T a, T b) { return plus(a, b); });
     case kSub: return each([](T a, T b) { return minus(a, b); });
