@@ -8,6 +8,7 @@
 #include "ir/ops/norm.h"
 #include "ir/ops/recurrent.h"
 #include "ir/ops/reduce.h"
+#include "ir/ops/solve.h"
 #include "ir/ops/window.h"
 
 namespace pippin {
@@ -53,6 +54,9 @@ double estimate_flops(Node node, const Bindings& bindings) {
   }
   if (node.as<Attention>()) {
     return 2 * (elements(operand(0)) + produced) * estimate_size(node.input(1).dim(-2), bindings);
+  }
+  if (node.as<Solve>()) {
+    return (elements(operand(0)) + 2 * produced) * estimate_size(operand(0).back(), bindings);
   }
   if (node.as<Recurrent>()) {
     return 2 * elements(operand(0).before(2)) * (elements(operand(1)) + elements(operand(2)));

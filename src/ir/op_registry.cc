@@ -13,6 +13,7 @@
 #include "ir/ops/recurrent.h"
 #include "ir/ops/reduce.h"
 #include "ir/ops/resample.h"
+#include "ir/ops/solve.h"
 #include "ir/ops/suppress.h"
 #include "ir/ops/window.h"
 
@@ -27,7 +28,7 @@ OpList all_ops() {
   add_ops<Gather, GatherElements, GatherNd, ScatterElements, ScatterNd, NonZero>(ops);
   add_ops<Reduce, ArgReduce, Cumulative, TopK>(ops);
   add_ops<Softmax, LayerNorm>(ops);
-  add_ops<MatMul, Linear, Attention>(ops);
+  add_ops<MatMul, Linear, Attention, Solve>(ops);
   add_ops<Conv, ConvTranspose, Pool>(ops);
   add_ops<Resize, GridSample>(ops);
   add_ops<If, Loop>(ops);

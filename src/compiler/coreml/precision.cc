@@ -10,6 +10,7 @@
 #include "ir/ops/matmul.h"
 #include "ir/ops/norm.h"
 #include "ir/ops/resample.h"
+#include "ir/ops/solve.h"
 #include "ir/ops/window.h"
 
 namespace pippin::coreml {
@@ -23,6 +24,7 @@ constexpr double kSurelyAMaskFill = 1e9;
 constexpr std::string_view kOutOfRange = "a constant is outside the range of fp16";
 constexpr std::string_view kCoordinates =
     "coordinates and indices need more precision than fp16 has";
+constexpr std::string_view kElimination = "solving a linear system magnifies rounding errors";
 
 bool is_float_value(Value value) { return is_float(value.dtype()); }
 bool makes_floats(Node node) { return node.result_count() > 0 && is_float_value(node.result()); }
@@ -68,6 +70,7 @@ class Planner {
       if (const auto* constant = node.as<Constant>())
         overflow_[node.result().id()] = find_overflow(constant->value);
       if (options.fp32_layers.contains(node.source().name)) keep(node);
+      if (node.as<Solve>()) keep(node, kElimination);
     }
     find_masks();
     keep_extreme_values();

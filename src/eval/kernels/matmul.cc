@@ -6,6 +6,7 @@
 #include "eval/kernels/table.h"
 #include "eval/kernels/walk.h"
 #include "eval/kernels/wide.h"
+#include "ir/ops/solve.h"
 
 namespace pippin::eval {
 namespace {
@@ -98,12 +99,48 @@ void attention(const Attention& op, Inputs inputs, Tensor& y) {
   }
 }
 
+// Gauss-Jordan elimination, which turns x [n, k] from the right-hand sides into the solutions.
+void eliminate(double* a, double* x, int64_t n, int64_t k) {
+  for (int64_t column = 0; column < n; ++column) {
+    int64_t best = column;
+    for (int64_t row = column + 1; row < n; ++row) {
+      if (std::abs(a[row * n + column]) > std::abs(a[best * n + column])) best = row;
+    }
+    double* const pivot_a = a + column * n;
+    double* const pivot_x = x + column * k;
+    if (best != column) {
+      std::swap_ranges(pivot_a, pivot_a + n, a + best * n);
+      std::swap_ranges(pivot_x, pivot_x + k, x + best * k);
+    }
+    for (int64_t i = column + 1; i < n; ++i) pivot_a[i] /= pivot_a[column];
+    for (int64_t i = 0; i < k; ++i) pivot_x[i] /= pivot_a[column];
+    for (int64_t row = 0; row < n; ++row) {
+      if (row == column) continue;
+      const double factor = a[row * n + column];
+      for (int64_t i = column + 1; i < n; ++i) a[row * n + i] -= factor * pivot_a[i];
+      for (int64_t i = 0; i < k; ++i) x[row * k + i] -= factor * pivot_x[i];
+    }
+  }
+}
+
+void solve(const Solve&, const Tensor& a, const Tensor& b, Tensor& y) {
+  const int64_t n = rows_of(y), k = columns_of(y);
+  const Result<double> out(y);
+  b.read(0, b.size(), DType::kF64, out);
+  std::vector<double> matrix(n * n);
+  for (int64_t system = 0; system < y.size() / (n * k); ++system) {
+    a.read(system * n * n, n * n, DType::kF64, matrix.data());
+    eliminate(matrix.data(), out + system * n * k, n, k);
+  }
+}
+
 }  // namespace
 
 void add_matmul_kernels(KernelTable& table) {
   table.add<matmul>();
   table.add<linear>();
   table.add<attention>();
+  table.add<solve>();
 }
 
 }  // namespace pippin::eval

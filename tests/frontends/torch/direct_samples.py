@@ -107,6 +107,10 @@ def layers():
             yield aten.gru_cell.default, floats(2, 3), floats(2, 2), *weights[:2]
 
 
+def matrices():
+    yield aten.inverse.default, floats(2, 3, 3) + 3 * torch.eye(3).flip(0)
+
+
 def spectra():
     for norm in range(3):
         yield aten._fft_r2c.default, floats(2, 3, 6), [0, 2], norm, norm > 0
@@ -127,6 +131,6 @@ def quantization():
 
 def samples(group):
     """Pairs of an operator and its arguments."""
-    groups = [bitwise, arithmetic, arrangements, layers, spectra, quantization]
+    groups = [bitwise, arithmetic, arrangements, layers, matrices, spectra, quantization]
     calls = next(x for x in groups if x.__name__ == group)()
     return [(op, SampleInput(first, args=tuple(rest))) for op, first, *rest in calls]

@@ -6,6 +6,7 @@
 
 #include "compiler/coreml/ops/table.h"
 #include "compiler/coreml/precision.h"
+#include "ir/ops/solve.h"
 
 namespace pippin::coreml {
 namespace {
@@ -123,12 +124,50 @@ Lowered lower_attention(const Attention& op, const Site& site) {
   return masking.open_rows ? *result * *masking.open_rows : *result;
 }
 
+// One step of Gauss-Jordan elimination on [batch, N, columns], which uses up the first column.
+Var eliminate_column(const Var& system, int64_t step) {
+  MilBuilder& mil = *system.mil;
+  const auto head = [](const Var& x) { return slice(x, 2, 0, 1); };
+  const auto tail = [](const Var& x) { return slice(x, 2, 1, x.dim(2) - 1); };
+  const Dim& size = system.dim(1);
+  const Var rows = reshape(iota(mil, size), {size, 1});
+
+  const Var candidates = abs(slice(head(system), 1, step, size - step));
+  Arguments arguments = {{"x", candidates}, {"axis", 1}, {"keep_dims", true}};
+  if (mil.supports(mil::Opset::kCoreML7)) arguments.emplace_back("output_dtype", "int32");
+  const TensorType index{DType::kI32, candidates.shape.with(1, 1)};
+  const Var best = mil.op("reduce_argmax", arguments, index) + step;
+  const Var is_best = equal(rows, best);
+  const Var pivot_row = reduce("reduce_sum", select(is_best, system, like(system, 0)), {1});
+  const Var swapped = select(is_best, slice(system, 1, step, 1), system);
+  const Var scaled = tail(pivot_row) / head(pivot_row);
+  return select(equal(rows, like(rows, step)), scaled, tail(swapped) - head(swapped) * scaled);
+}
+
+Lowered lower_solve(const Solve&, const Site& site) {
+  constexpr int64_t kLargestUnrolled = 16;  // Each unknown takes about twenty operations.
+  const Dim& size = site.node.input(0).dim(-1);
+  if (!size.is_static() || size.value() > kLargestUnrolled) {
+    return decline(
+        "Core ML has no linear solver, and Pippin spells one out only for a fixed "
+        "size of {0} by {0} or less",
+        kLargestUnrolled);
+  }
+  const auto as_batch = [&](const Var& x) {
+    return reshape(x, {x.shape.before(x.rank() - 2).element_count(), size, x.dim(-1)});
+  };
+  Var system = concat({as_batch(site.input(0)), as_batch(site.input(1))}, 2);
+  for (int64_t step = 0; step < size.value(); ++step) system = eliminate_column(system, step);
+  return system;
+}
+
 }  // namespace
 
 void add_matmul_lowerings(LoweringTable& table) {
   table.add(lower_linear);
   table.add(lower_matmul);
   table.add(lower_attention);
+  table.add(lower_solve);
 }
 
 }  // namespace pippin::coreml

@@ -3,6 +3,7 @@
 #include "frontends/onnx/ops/families.h"
 #include "frontends/onnx/ops/operands.h"
 #include "ir/compose/einsum.h"
+#include "ir/compose/linear_systems.h"
 #include "ir/ops/index.h"
 
 namespace pippin::onnx {
@@ -71,6 +72,8 @@ void add_matmul_importers(ImporterTable& table) {
     n.bind(0, gemm(n, b, n.input(0), n.input(1), n.optional_input(2)));
   });
   table.add("Det", import_det);
+  table.add("com.microsoft.Inverse",
+            [](OnnxNode& n, Builder& b) { n.bind(0, inverse(b, n.input(0))); });
   table.add("Einsum",
             [](OnnxNode& n, Builder& b) { n.bind(0, einsum(b, n.text("equation"), n.inputs())); });
   table.add("MatMul",

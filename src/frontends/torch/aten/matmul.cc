@@ -1,10 +1,11 @@
-// Matrix products, attention and pairwise distances.
+// Matrix products, linear systems, attention and pairwise distances.
 #include <cmath>
 #include <limits>
 
 #include "frontends/torch/aten/common.h"
 #include "ir/compose/einsum.h"
 #include "ir/compose/layers.h"
+#include "ir/compose/linear_systems.h"
 #include "ir/ops/index.h"
 #include "ir/ops/matmul.h"
 
@@ -56,6 +57,19 @@ Operand add_product(Call& c) {
   const Term y = alpha == 1 ? product(c, 1) : product(c, 1) * alpha;
   if (beta == 0) return y;  // Not even a NaN in the bias counts.
   return y + (beta == 1 ? bias : bias * beta);
+}
+
+Operand invert(Call& c) { return inverse(c.b, c.first().as_variable().read(c.b)); }
+
+Operand solve_system(Call& c) {
+  const Value matrices = c.tensor("A"), right = c.tensor("B");
+  const auto transposed = [&](Value x) { return swap_axes(c.b, x, -1, -2); };
+  if (!c.flag("left")) return transposed(solve(c.b, transposed(matrices), transposed(right)));
+  const bool holds_vectors =
+      right.rank() == 1 || (right.rank() == matrices.rank() - 1 &&
+                            right.shape() == matrices.shape().before(right.rank()));
+  if (!holds_vectors) return solve(c.b, matrices, right);
+  return squeeze(c.b, solve(c.b, matrices, unsqueeze(c.b, right, {-1})), {-1});
 }
 
 Operand attention(Call& c) {
@@ -145,6 +159,9 @@ constexpr Importer kImporters[] = {
     {"addmm", "self, mat1, mat2, beta=1, alpha=1", add_product},
     {"addmv", "self, mat, vec, beta=1, alpha=1", add_product},
     {"baddbmm", "self, batch1, batch2, beta=1, alpha=1", add_product},
+    {"linalg_inv", "A", invert},
+    {"inverse", "self", invert},
+    {"linalg_solve", "A, B, left=True", solve_system},
     {"scaled_dot_product_attention",
      "query, key, value, attn_mask, dropout_p=0, is_causal=False, scale, enable_gqa=False",
      attention},
