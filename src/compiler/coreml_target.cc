@@ -1,8 +1,8 @@
-#include <algorithm>
 #include <map>
 
 #include "base/require.h"
 #include "compiler/copy_graph.h"
+#include "compiler/coreml/float_casts.h"
 #include "compiler/coreml/lower.h"
 #include "compiler/target.h"
 #include "mil/opset.h"
@@ -47,11 +47,9 @@ class TracedGraph {
 std::vector<Port> ports_of(const std::vector<mil::SourcePort>& sources,
                            const std::vector<mil::Feature>& features) {
   std::vector<Port> ports;
-  for (const mil::SourcePort& source : sources) {
-    const auto feature = std::find_if(features.begin(), features.end(),
-                                      [&](const auto& f) { return f.name == source.feature; });
-    PIPPIN_CHECK(feature != features.end());
-    ports.push_back({feature->name, feature->dtype, source.limit});
+  for (size_t i = 0; i < sources.size(); ++i) {
+    PIPPIN_CHECK(i < features.size() && features[i].name == sources[i].feature);
+    ports.push_back({features[i].name, features[i].dtype, sources[i].limit});
   }
   return ports;
 }
@@ -68,17 +66,10 @@ class CoreMlTarget final : public Target {
   Backend backend() const override { return Backend::kCoreMl; }
 
   Offer offer() const override {
-    Offer offer{.backend = backend(), .blockers = Blockers(function_.graph.nodes().size())};
-    const TracedGraph traced(function_.graph);
+    const bool is_static = sizes_.front().empty();
+    Offer offer{backend(), is_static ? find_blockers(function_.graph) : find_blockers_by_size()};
     std::vector<Bindings> all_bindings;
-    for (const Sizes& ranges : sizes_) {
-      const Graph graph = specialize(traced.graph(), ranges);
-      const Blockers blockers = coreml::find_blockers(graph, options_);
-      for (const Node node : graph.nodes()) {
-        if (blockers[node.id()]) traced.block_origin(node, *blockers[node.id()], offer.blockers);
-      }
-      all_bindings.push_back(to_bindings(ranges));
-    }
+    for (const Sizes& ranges : sizes_) all_bindings.push_back(to_bindings(ranges));
     offer.edge_blocker = [all_bindings, &options = options_](const TensorType& type) {
       std::optional<std::string> blocker;
       for (const Bindings& bindings : all_bindings) {
@@ -94,7 +85,9 @@ class CoreMlTarget final : public Target {
                                std::vector<std::string>& notes) const override {
     std::vector<Variant> variants;
     for (Sizes& ranges : restrict_to(partition, sizes_)) {
-      coreml::Lowering lowering = coreml::lower(specialize(partition, ranges), options_);
+      coreml::Lowering lowering = ranges.empty()
+                                      ? coreml::lower(partition, options_)
+                                      : coreml::lower(specialize(partition, ranges), options_);
       notes.insert(notes.end(), lowering.notes.begin(), lowering.notes.end());
       mil::Function& function = lowering.function;
       Variant& variant = variants.emplace_back(
@@ -113,6 +106,31 @@ class CoreMlTarget final : public Target {
   }
 
  private:
+  Blockers find_blockers(const Graph& graph) const {
+    Blockers blockers = coreml::find_blockers(graph, options_);
+    if (options_.require_full) return blockers;
+    // What the CPU casts is checked if it comes back to Core ML.
+    const std::vector<bool> unbounded = coreml::find_unbounded_casts(graph);
+    for (size_t id = 0; id < blockers.size(); ++id) {
+      if (!unbounded[id] || blockers[id]) continue;
+      blockers[id] = "it casts a float to int64, which may need more than Core ML's 32 bits";
+    }
+    return blockers;
+  }
+
+  Blockers find_blockers_by_size() const {
+    Blockers all(function_.graph.nodes().size());
+    const TracedGraph traced(function_.graph);
+    for (const Sizes& ranges : sizes_) {
+      const Graph graph = specialize(traced.graph(), ranges);
+      const Blockers blockers = find_blockers(graph);
+      for (const Node node : graph.nodes()) {
+        if (blockers[node.id()]) traced.block_origin(node, *blockers[node.id()], all);
+      }
+    }
+    return all;
+  }
+
   const Function& function_;
   std::vector<Sizes> sizes_;
   const CompileOptions& options_;

@@ -193,13 +193,15 @@ void Graph::set_outputs(std::vector<NamedValue> outputs) {
   for (NamedValue& output : outputs) add_output(std::move(output.name), output.value);
 }
 
-std::vector<std::vector<Node>> Graph::dependencies() const {
-  std::vector<std::vector<Node>> needs(nodes().size());
+namespace {
+
+// For each node, the nodes that bind the symbols that it mentions.
+std::vector<std::vector<Node>> find_binders(const Graph& graph) {
+  std::vector<std::vector<Node>> needs(graph.nodes().size());
   std::map<std::string, Node> binders;  // No node for a symbol that the inputs decide.
-  for (const Dim& symbol : input_symbols(*this)) binders[symbol.name()] = Node();
+  for (const Dim& symbol : input_symbols(graph)) binders[symbol.name()] = Node();
   bool any_binder = false;
-  for (const Node node : nodes()) {
-    for (const Value input : node.inputs()) needs[node.id()].push_back(input.producer());
+  for (const Node node : graph.nodes()) {
     const bool binds = node.op().info().binds_dims;
     any_binder |= binds;
     if (!any_binder) continue;
@@ -214,14 +216,25 @@ std::vector<std::vector<Node>> Graph::dependencies() const {
   return needs;
 }
 
+}  // namespace
+
+std::vector<std::vector<Node>> Graph::dependencies() const {
+  std::vector<std::vector<Node>> needs = find_binders(*this);
+  for (const Node node : nodes()) {
+    for (const Value input : node.inputs()) needs[node.id()].push_back(input.producer());
+  }
+  return needs;
+}
+
 bool Graph::remove_dead_nodes() {
-  const std::vector<std::vector<Node>> needs = dependencies();
+  const std::vector<std::vector<Node>> binders = find_binders(*this);
   std::vector<bool> live(nodes().size());
   for (const NamedValue& output : outputs()) live[output.value.producer().id()] = true;
   for (auto node = nodes().rbegin(); node != nodes().rend(); ++node) {
     if (node->as<Input>() || node->result_count() == 0) live[node->id()] = true;
     if (!live[node->id()]) continue;
-    for (const Node needed : needs[node->id()]) live[needed.id()] = true;
+    for (const Value input : node->inputs()) live[input.producer().id()] = true;
+    for (const Node binder : binders[node->id()]) live[binder.id()] = true;
   }
   const size_t removed = std::erase_if(state_->nodes, [&](Node node) { return !live[node.id()]; });
   std::erase_if(state_->storage, [&](const auto& node) { return !live[node->id]; });
@@ -235,6 +248,7 @@ bool Graph::apply(Rewriter& rewriter) {
   };
   bool changed = false;
   const size_t old_count = nodes().size();
+  std::vector<int> later_uses;
   for (const Node node : std::exchange(state_->nodes, {})) {
     NodeData& data = *node.data_;
     for (Value& input : data.inputs) forward(input);
@@ -243,9 +257,9 @@ bool Graph::apply(Rewriter& rewriter) {
     state_->nodes.push_back(node);
 
     // Later users move to the replacement; the new nodes may themselves use the old results.
-    const std::vector<int> later_uses = data.use_counts;
+    later_uses = data.use_counts;
     Values replacement = rewriter.replace(node);
-    if (replacement == node.results()) replacement.clear();
+    if (!replacement.empty() && replacement == node.results()) replacement.clear();
     if (replacement.empty() && nodes().size() == position + 1) continue;
     PIPPIN_CHECK(replacement.empty() || replacement.size() == data.types.size());
     for (size_t i = 0; i < replacement.size(); ++i) {

@@ -6,6 +6,8 @@
 #include <map>
 #include <numeric>
 
+#include "base/blob_format.h"
+#include "base/bytes.h"
 #include "base/require.h"
 #include "compiler/coreml/literals.h"
 #include "mil/literal.h"
@@ -141,15 +143,6 @@ uint8_t nearest_entry(const Palette& palette, float value) {
   return entry;
 }
 
-// Two to a byte, the first in the low half.
-Tensor pack_nibbles(const Tensor& indices) {
-  const Tensor packed = Tensor::full(DType::kU8, {ceil_div(indices.size(), 2)}, 0);
-  const std::span<const uint8_t> from = indices.data<uint8_t>();
-  const std::span<uint8_t> to = packed.mutable_data<uint8_t>();
-  for (size_t i = 0; i < from.size(); ++i) to[i / 2] |= from[i] << (i % 2 * kNibble);
-  return packed;
-}
-
 mil::Operation palettize(const Tensor& values, DType dtype, mil::Opset opset) {
   const bool has_groups = opset >= mil::Opset::kCoreML8;
   const Runs runs = cut_into_runs(values, has_groups ? kChannelsPerPalette : values.shape()[0],
@@ -170,7 +163,10 @@ mil::Operation palettize(const Tensor& values, DType dtype, mil::Opset opset) {
     operation.inputs["indices"] = {{.literal = nibbles(indices)}};
     operation.inputs["lut"] = {{.literal = make_literal(Tensor::of(shape, palettes), dtype)}};
   } else {
-    operation.attributes["indices"] = make_literal(pack_nibbles(indices), DType::kU8);
+    const Bytes packed(pack_bits(indices, kNibble));
+    const Ints length = {static_cast<int64_t>(packed.size())};
+    operation.attributes["indices"] =
+        make_literal(packed.as_tensor(DType::kU8, length), DType::kU8);
     operation.attributes["lut"] = make_literal(Tensor::of({kPaletteSize}, palettes), dtype);
     operation.attributes["shape"] =
         make_literal(Tensor::of({values.rank()}, values.shape()).cast(DType::kU32), DType::kU32);
@@ -179,9 +175,8 @@ mil::Operation palettize(const Tensor& values, DType dtype, mil::Opset opset) {
 }
 
 int64_t stored_size(const mil::Literal& literal) {
-  const int bits =
-      literal.type.packed_bits ? literal.type.packed_bits : 8 * size_of(literal.type.dtype);
-  return ceil_div(element_count(literal.type.shape) * bits, 8);
+  const mil::Type& type = literal.type;
+  return static_cast<int64_t>(packed_size(element_count(type.shape), type.dtype, type.packed_bits));
 }
 
 int64_t stored_size(const mil::Operation& operation) {

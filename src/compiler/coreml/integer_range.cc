@@ -121,7 +121,8 @@ class Magnitudes {
   std::vector<double> bounds_;
 };
 
-// By value id, whether only the low 32 bits matter, since all that is made of it is an index.
+}  // namespace
+
 std::vector<bool> find_index_arithmetic(const Graph& graph) {
   std::vector<bool> is_index(graph.value_count(), true);
   for (const NamedValue& output : graph.outputs()) is_index[output.value.id()] = false;
@@ -139,8 +140,6 @@ std::vector<bool> find_index_arithmetic(const Graph& graph) {
   }
   return is_index;
 }
-
-}  // namespace
 
 std::vector<double> find_magnitudes(const Graph& graph, double limit) {
   return Magnitudes(graph, limit).take();

@@ -15,6 +15,9 @@ inline constexpr double kIndexSized = 1 << 16;
 // By value id, a bound on the magnitude of each integer, if the unbounded ones are within `limit`.
 std::vector<double> find_magnitudes(const Graph& graph, double limit = kIndexSized);
 
+// By value id, whether only the low 32 bits matter, since all that is made of it is an index.
+std::vector<bool> find_index_arithmetic(const Graph& graph);
+
 // By node id, whether it reads or makes a 64-bit integer that may not fit in 32 bits. Overflow does
 // not count on the way to an index, which comes out right if it is in range.
 std::vector<bool> find_wide_arithmetic(const Graph& graph, double limit = kIndexSized);

@@ -1,8 +1,10 @@
 #include "compiler/coreml/lower.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/require.h"
+#include "compiler/coreml/float_casts.h"
 #include "compiler/coreml/integer_range.h"
 #include "compiler/coreml/interface.h"
 #include "compiler/coreml/op_kinds.h"
@@ -27,10 +29,11 @@ Reason find_type_blocker(DType dtype) {
 class LayerMessages {
  public:
   void add(std::string_view message, Node node) {
-    auto entry = std::ranges::find(entries_, message, &Entry::message);
-    if (entry == entries_.end()) entry = entries_.insert(entry, {std::string(message)});
+    const auto [position, is_new] = positions_.try_emplace(std::string(message), entries_.size());
+    if (is_new) entries_.push_back({position->first});
+    std::vector<std::string>& layers = entries_[position->second].layers;
     const std::string layer = to_string(node);
-    if (entry->layers.empty() || entry->layers.back() != layer) entry->layers.push_back(layer);
+    if (layers.empty() || layers.back() != layer) layers.push_back(layer);
   }
 
   std::vector<std::string> lines(size_t most_layers) const {
@@ -50,6 +53,7 @@ class LayerMessages {
     std::vector<std::string> layers;
   };
   std::vector<Entry> entries_;
+  std::map<std::string, size_t> positions_;
 };
 
 // Lowers every node that it can, and records why not for the rest.
@@ -256,8 +260,13 @@ std::vector<std::string> describe_layers(const Graph& graph,
   Bindings smallest;
   for (const Dim& symbol : input_symbols(graph))
     smallest[symbol.name()] = std::max<int64_t>(symbol.lower_bound(), 1);
+  const std::vector<bool> unbounded_casts = find_unbounded_casts(graph);
   LayerMessages messages;
   for (const Node node : graph.nodes()) {
+    if (unbounded_casts[node.id()]) {
+      messages.add("Core ML casts to 32 bits, not 64, so a value beyond 2^31 would come out wrong",
+                   node);
+    }
     const std::string_view risk = find_risk(node, smallest, precision[node.id()].float_type);
     if (!risk.empty()) messages.add(risk, node);
     const std::string_view reason = precision[node.id()].reason;

@@ -6,6 +6,12 @@
 #include "compiler/coreml/tensor_ops.h"
 
 namespace pippin::coreml {
+namespace {
+
+// Under which the first value that has this size is kept. A model may have a new size per layer.
+std::string key_of(const Dim& size) { return "with size " + to_string(size); }
+
+}  // namespace
 
 Var MilBuilder::size(const Dim& size) {
   const std::optional<Var> found = find_size(size);
@@ -31,8 +37,10 @@ Var MilBuilder::sizes(const Shape& sizes) {
 void MilBuilder::learn_sizes(int id) {
   const Shape& shape = definitions_[id].type.shape;
   for (int axis = 0; axis < shape.rank(); ++axis) {
-    const auto is_same = [&](const KnownSize& known) { return known.size == shape[axis]; };
-    if (shape[axis].is_static() || std::ranges::any_of(known_sizes_, is_same)) continue;
+    if (shape[axis].is_static()) continue;
+    const auto [first, is_new] = emitted_.try_emplace(key_of(shape[axis]), id);
+    const Shape& earlier = definitions_[first->second].type.shape;
+    if (!is_new && std::ranges::count(earlier, shape[axis]) > 0) continue;
     known_sizes_.push_back({shape[axis], id, axis});
   }
 }
@@ -44,8 +52,10 @@ Var MilBuilder::read_size(const KnownSize& known) {
 
 std::optional<Var> MilBuilder::find_size(const Dim& size) {
   if (size.is_static()) return full({1}, size.value(), DType::kI32);
-  for (const KnownSize& known : known_sizes_) {
-    if (known.size == size) return read_size(known);
+  if (const auto first = emitted_.find(key_of(size)); first != emitted_.end()) {
+    const Shape& shape = definitions_[first->second].type.shape;
+    const auto axis = static_cast<int>(std::ranges::find(shape, size) - shape.begin());
+    if (axis < shape.rank()) return read_size({size, first->second, axis});
   }
   for (const KnownSize& known : known_sizes_) {
     if (const Dim offset = size - known.size; offset.is_static()) {

@@ -227,6 +227,7 @@ class Writer {
   }
 
   Offset<fb::Blob> add(const Blob& blob) {
+    PIPPIN_CHECK(blob.packed_bits == 0);  // The schema has no field for it.
     const uint32_t tensor = add(blob.source);
     return fb::CreateBlob(b_, tensor, b_.CreateVector(blob.permutation), code(blob.dtype));
   }

@@ -1,0 +1,114 @@
+#include <algorithm>
+
+#include "base/require.h"
+#include "compiler/compile.h"
+#include "compiler/copy_graph.h"
+#include "compiler/coreml/lower.h"
+#include "compiler/pinned.h"
+#include "compiler/pipeline.h"
+#include "compiler/shapes.h"
+#include "mil/opset.h"
+
+namespace pippin {
+namespace {
+
+// A package has one set of flexible inputs: a range, or a list of fixed sizes.
+struct PackageSizes {
+  Sizes span;
+  std::vector<Bindings> enumerated;  // Of the symbols that vary.
+};
+
+PackageSizes package_sizes(const Function& function, const CompileOptions& options) {
+  const std::vector<Sizes> all = resolve_shapes(function, options.shapes);
+  for (const Sizes& sizes : all) require_bounded(function, sizes);
+  PackageSizes result{.span = all.front()};
+  if (all.size() == 1) return result;
+
+  for (const Sizes& sizes : all) {
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      require(sizes[i].min == sizes[i].max,
+              "a package takes several fixed sizes or one range, but not both, and {} has a range\n"
+              "  help: give it a size in each --shape, or compile to a .pippin, which can mix them",
+              quote(sizes[i].symbol));
+      result.span[i].min = std::min(result.span[i].min, sizes[i].min);
+      result.span[i].max = std::max(result.span[i].max, sizes[i].max);
+    }
+  }
+  for (const Sizes& sizes : all) {
+    Bindings& bindings = result.enumerated.emplace_back();
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      if (result.span[i].min != result.span[i].max) bindings[sizes[i].symbol] = sizes[i].min;
+    }
+    // A size that the graph cannot take must not wait for an app.
+    specialize(function.graph, sizes);
+  }
+  return result;
+}
+
+// An ML Program has no way to stop with a message.
+void remove_assertions(Graph& graph, Notes& notes) {
+  const auto is_assertion = [](Node node) { return node.result_count() == 0; };
+  const auto count = std::count_if(graph.nodes().begin(), graph.nodes().end(), is_assertion);
+  if (count == 0) return;
+  notes.push_back(fmt::format("the package leaves out {}, which Core ML cannot check",
+                              count_of(count, "assertion")));
+  graph = copy_graph(graph, [&](Node node) -> std::optional<NodeCopy> {
+    if (is_assertion(node)) return std::nullopt;
+    return NodeCopy{node.op(), node.source_ref()};
+  });
+  graph.remove_dead_nodes();
+}
+
+mil::Function lower_whole(const Function& function, const std::vector<Bindings>& enumerated,
+                          const CompileOptions& options, Notes& notes) {
+  std::vector<std::string> faults;
+  const Blockers pinned = find_pinned_nodes(function.graph, options);
+  for (const Node node : function.graph.nodes()) {
+    if (pinned[node.id()]) faults.push_back(fmt::format("{}: {}", node, *pinned[node.id()]));
+  }
+  try {
+    coreml::Lowering lowering = coreml::lower(function.graph, options, enumerated);
+    lowering.function.name = function.name;
+    append(notes, lowering.notes);
+    if (faults.empty()) return std::move(lowering.function);
+  } catch (const Error& error) {
+    faults.insert(faults.begin(), error.what());
+  }
+  fail("{}\n  help: an .mlpackage must hold the whole model; a .pippin runs such parts on the CPU",
+       join(faults, "\n  "));
+}
+
+}  // namespace
+
+CompiledPackage compile_package(Model model, const CompileOptions& options) {
+  Notes notes = check_against_source(model, options);
+  require(model.functions.size() == 1 || options.opset >= mil::Opset::kCoreML8,
+          "the model has {} functions, and a package with several needs {}\n"
+          "  help: add --min-os ios18, or compile to a .pippin",
+          model.functions.size(), mil::oldest_os(mil::Opset::kCoreML8));
+
+  // With the sizes known first, the passes can do more.
+  std::vector<std::vector<Bindings>> enumerated;
+  for_each_function(model, [&](Function& function) {
+    PackageSizes sizes = package_sizes(function, options);
+    if (!sizes.span.empty()) function.graph = specialize(function.graph, sizes.span);
+    enumerated.push_back(std::move(sizes.enumerated));
+  });
+  optimize_and_check_pins(model, options, notes);
+
+  mil::Package package{.specification_version = mil::specification_version(options.opset),
+                       .metadata = model.metadata};
+  for_each_function(model, [&](Function& function) {
+    remove_assertions(function.graph, notes);
+    if (!function.initial_state.empty()) {
+      notes.push_back(fmt::format(
+          "the package's last {} hold the model's state: feed each from the matching last output",
+          count_of(std::ssize(function.initial_state), "input")));
+    }
+    package.functions.push_back(
+        lower_whole(function, enumerated[package.functions.size()], options, notes));
+  });
+  return {std::move(package), without_repeats(notes)};
+}
+
+}  // namespace pippin

@@ -1,0 +1,120 @@
+#include <algorithm>
+
+#include "base/hash.h"
+#include "base/require.h"
+#include "compiler/compile.h"
+#include "compiler/partition.h"
+#include "compiler/pinned.h"
+#include "compiler/pipeline.h"
+#include "compiler/shapes.h"
+#include "compiler/stored_weights.h"
+#include "compiler/summary.h"
+#include "compiler/target.h"
+#include "runtime/stages.h"
+
+namespace pippin {
+namespace {
+
+std::vector<std::unique_ptr<Target>> make_targets(const Function& function,
+                                                  const std::vector<Sizes>& sizes,
+                                                  const CompileOptions& options) {
+  std::vector<std::unique_ptr<Target>> targets;
+  for (const Backend backend : options.backends) {
+    if (backend == Backend::kCpu) break;
+    targets.push_back(backend == Backend::kCoreMl ? make_coreml_target(function, sizes, options)
+                                                  : make_mps_target(function, options.precision));
+  }
+  return targets;
+}
+
+Bindings largest(const Sizes& sizes) {
+  Bindings bindings;
+  for (const auto& [symbol, min, max] : sizes) {
+    if (max != Dim::kUnbounded) bindings[symbol] = max;
+  }
+  return bindings;
+}
+
+void compile_variants(const Graph& graph, const std::vector<std::unique_ptr<Target>>& targets,
+                      Partitions& partitions, Notes& notes) {
+  const Stages stages = split_into_stages(graph, partitions);
+  for (size_t i = 0; i < partitions.size(); ++i) {
+    Partition& partition = partitions[i];
+    const auto target = std::find_if(targets.begin(), targets.end(), [&](const auto& candidate) {
+      return candidate->backend() == partition.backend;
+    });
+    if (target == targets.end()) continue;
+    try {
+      partition.variants = (*target)->compile(stages.partitions[i].graph, notes);
+    } catch (const Error& error) {
+      // Its nodes passed one by one, but a range may need a size that none of its inputs shows.
+      move_to_cpu(partition, error.what());
+    }
+  }
+  merge_cpu_partitions(partitions);
+}
+
+Partitions compile_function(const Function& function, const CompileOptions& options, Notes& notes) {
+  const Graph& graph = function.graph;
+  const std::vector<Sizes> sizes = resolve_shapes(function, options.shapes);
+  const std::vector<std::unique_ptr<Target>> targets = make_targets(function, sizes, options);
+  if (targets.empty()) return partition(graph, {});
+
+  const Blockers pinned = find_pinned_nodes(graph, options);
+  std::vector<Offer> offers;
+  for (const auto& target : targets) {
+    Blockers& blockers = offers.emplace_back(target->offer()).blockers;
+    for (size_t id = 0; id < pinned.size(); ++id) {
+      if (pinned[id]) blockers[id] = pinned[id];
+    }
+  }
+  Partitions partitions = partition(graph, std::move(offers));
+  if (!options.keep_small_partitions && !options.require_full) {
+    drop_small_partitions(graph, largest(sizes.front()), partitions);
+  }
+  compile_variants(graph, targets, partitions, notes);
+
+  if (options.require_full) {
+    const std::vector<Summary::Cut> cuts = find_cuts(graph, partitions);
+    require(cuts.empty(),
+            "part of the model would run on the CPU:\n  {}\n"
+            "  help: leave out --require-full to allow that",
+            join(cuts, "\n  "));
+  }
+  return partitions;
+}
+
+uint64_t fingerprint(const Variant& variant) {
+  uint64_t hash = hash_bytes(variant.payload.view());
+  for (const Blob& blob : variant.blobs) {
+    const Tensor& source = blob.source;
+    const DType stored = source.stored_dtype();
+    hash = hash_bytes(fmt::format("{}{}{}{}", stored, source.shape(), blob.permutation, blob.dtype),
+                      hash);
+    hash = hash_bytes({reinterpret_cast<const char*>(source.stored_bytes()),
+                       static_cast<size_t>(source.size() * size_of(stored))},
+                      hash);
+  }
+  return hash;
+}
+
+}  // namespace
+
+CompiledProgram compile_program(Model model, const CompileOptions& options) {
+  Notes notes = check_against_source(model, options);
+  optimize_and_check_pins(model, options, notes);
+
+  std::vector<Partitions> partitions;
+  for_each_function(model, [&](const Function& function) {
+    partitions.push_back(compile_function(function, options, notes));
+  });
+  if (options.precision == Precision::kFp16) store_weights_as_fp16(model, partitions, options);
+  for (Partitions& of_function : partitions) {
+    for (Partition& partition : of_function) {
+      for (Variant& variant : partition.variants) variant.fingerprint = fingerprint(variant);
+    }
+  }
+  return {Program(std::move(model), std::move(partitions)), without_repeats(notes)};
+}
+
+}  // namespace pippin
