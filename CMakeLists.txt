@@ -37,7 +37,7 @@ if(NOT PIPPIN_RUNTIME_ONLY)
   pippin_layer(cli USES analysis LINKS CLI11::CLI11 nlohmann_json::nlohmann_json)
 
   add_executable(pippin src/main.cc)
-  target_link_libraries(pippin PRIVATE pippin_cli)
+  target_link_libraries(pippin PRIVATE pippin_cli pippin_allocator)
 endif()
 
 if(PIPPIN_BUILD_PYTHON)

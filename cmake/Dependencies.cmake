@@ -35,4 +35,14 @@ if(NOT PIPPIN_RUNTIME_ONLY)
   find_package(ZLIB REQUIRED)
   find_package(CLI11 REQUIRED)
   find_package(nlohmann_json REQUIRED)
+
+  # For the command alone. glibc's malloc scatters a large graph's nodes, which doubles the time to
+  # compile it. libstdc++ comes first, for an operator new that throws where mimalloc's aborts.
+  add_library(pippin_allocator INTERFACE IMPORTED GLOBAL)
+  find_library(PIPPIN_MIMALLOC mimalloc)
+  if(PIPPIN_MIMALLOC AND CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CROSSCOMPILING
+     AND NOT PIPPIN_SANITIZE)
+    target_link_options(pippin_allocator INTERFACE
+      "LINKER:--push-state,--no-as-needed,-lstdc++,${PIPPIN_MIMALLOC},--pop-state")
+  endif()
 endif()

@@ -8,7 +8,7 @@ apt_packages() {
   case $1 in
     build)
       echo g++ cmake ninja-build flatbuffers-compiler libcli11-dev libflatbuffers-dev libfmt-dev libhwy-dev \
-        libminizip-dev libprotozero-dev libstb-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev ;;
+        libmimalloc-dev libminizip-dev libprotozero-dev libstb-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev ;;
     test) echo ccache mold libgmock-dev libgtest-dev gobjc++ libgnustep-base-dev libgl1 chromium ;;
     cross) echo g++-aarch64-linux-gnu googletest qemu-user ;;
     python) echo python3-dev python3-venv ;;
