@@ -12,7 +12,7 @@ ZOO := $(PIPPIN_CACHE)/zoo/complete
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 CXX_SOURCES = $(call sources,'*.cc' '*.c' '*.h')
 
-.PHONY: pippin demo test lint format check-all clean all configure venv
+.PHONY: pippin demo wheel test lint format check-all clean all configure venv
 .NOTPARALLEL:
 
 pippin:
@@ -23,13 +23,16 @@ pippin:
 demo: pippin
 	@examples/demo.sh build/pippin build/demo
 
+wheel: venv
+	@tools/install-packages.sh build
+	CMAKE_FLAGS='$(CMAKE_FLAGS)' tools/make-wheel.sh dist
+
 test: all $(ZOO)
 	ctest --preset release -j $(TEST_JOBS)
 	$(PYTEST)
 
 lint: all
 	@tools/install-packages.sh lint
-	$(VENV)/python tools/check_layers.py
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
 	$(VENV)/mypy --cache-dir $(PIPPIN_CACHE)/mypy $(call sources,'*.py' '*.pyi' ':!tests')

@@ -1,13 +1,30 @@
+# Makes building a layer fail if it includes any but itself, those it uses, and what they use.
+function(pippin_check_layer name)
+  set(allowed ${name})
+  foreach(used IN LISTS ARGN)
+    get_target_property(beneath pippin_${used} PIPPIN_ALLOWED)
+    string(APPEND allowed ,${beneath})
+  endforeach()
+  set_target_properties(pippin_${name} PROPERTIES PIPPIN_ALLOWED ${allowed})
+
+  set(folder ${PROJECT_SOURCE_DIR}/src/${name})
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${folder}/*.cc ${folder}/*.h)
+  set(script ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/CheckLayer.cmake)
+  add_custom_command(
+    OUTPUT ${name}.checked DEPENDS ${files} ${script} COMMENT "Checking what ${name} includes"
+    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DLAYER=${name} -DALLOWED=${allowed}
+            -P ${script}
+    COMMAND ${CMAKE_COMMAND} -E touch ${name}.checked VERBATIM)
+  target_sources(pippin_${name} PRIVATE ${name}.checked)
+endfunction()
+
 # pippin_layer(NAME [HOT] [USES layers...] [LINKS libraries...])
 # Makes the static library pippin_NAME from src/NAME.
 function(pippin_layer name)
   cmake_parse_arguments(ARG "HOT" "" "USES;LINKS" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cc)
-  if(NOT sources)
-    file(CONFIGURE OUTPUT empty.cc CONTENT "")
-    set(sources ${PROJECT_BINARY_DIR}/empty.cc)
-  endif()
   add_library(pippin_${name} STATIC ${sources})
+  pippin_check_layer(${name} ${ARG_USES})
   list(TRANSFORM ARG_USES PREPEND pippin_)
   target_link_libraries(pippin_${name} PUBLIC ${ARG_USES} PRIVATE pippin_fmt ${ARG_LINKS})
   target_include_directories(pippin_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)

@@ -7,9 +7,10 @@ set -euo pipefail
 apt_packages() {
   case $1 in
     build)
-      echo g++ cmake ninja-build flatbuffers-compiler libcli11-dev libflatbuffers-dev libfmt-dev libhwy-dev \
-        libmimalloc-dev libminizip-dev libprotozero-dev libstb-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev ;;
-    test) echo ccache mold libgmock-dev libgtest-dev gobjc++ libgnustep-base-dev libgl1 chromium ;;
+      echo g++ ccache cmake ninja-build flatbuffers-compiler libcli11-dev libflatbuffers-dev libfmt-dev \
+        libhwy-dev libmimalloc-dev libminizip-dev libprotozero-dev libstb-dev libxxhash-dev \
+        nlohmann-json3-dev zlib1g-dev ;;
+    test) echo mold libgmock-dev libgtest-dev gobjc++ libgnustep-base-dev libgl1 chromium ;;
     cross) echo g++-aarch64-linux-gnu googletest qemu-user ;;
     python) echo python3-dev python3-venv ;;
     lint) echo git shellcheck 'clang-format-22|clang-format' 'clang-tidy-22|clang-tidy' ;;
@@ -18,8 +19,8 @@ apt_packages() {
 
 brew_packages() {
   case $1 in
-    build) echo cmake ninja cli11 flatbuffers fmt highway minizip protozero xxhash nlohmann-json ;;
-    test) echo ccache googletest ;;
+    build) echo ccache cmake ninja cli11 flatbuffers fmt highway minizip protozero xxhash nlohmann-json ;;
+    test) echo googletest ;;
     python) echo python@3.12 ;;
     lint) echo shellcheck llvm ;;
   esac

@@ -75,7 +75,7 @@ void bind_file(nb::module_& module) {
 }
 
 int run_command_line(const std::vector<std::string>& arguments) {
-  std::vector<const char*> argv{"pippin"};
+  std::vector<const char*> argv;
   for (const std::string& argument : arguments) argv.push_back(argument.c_str());
   return cli::main(static_cast<int>(argv.size()), argv.data());
 }

@@ -62,8 +62,8 @@ Outcome run_child(std::vector<std::string> words) {
   return outcome;
 }
 
-Diagnosis::TestResult run_in_child(const std::string& program, Backend backend,
-                                   const std::string& name) {
+Checkup::TestResult run_in_child(const std::string& program, Backend backend,
+                                 const std::string& name) {
   const auto [status, output] =
       run_child({program, "doctor", "--case", fmt::format("{}:{}", backend, name)});
   std::string detail(trimmed(output));
@@ -78,33 +78,33 @@ Diagnosis::TestResult run_in_child(const std::string& program, Backend backend,
 
 }  // namespace
 
-bool Diagnosis::ok() const {
+bool Checkup::ok() const {
   return std::all_of(tests.begin(), tests.end(), [](const TestResult& test) { return test.ok; });
 }
 
-Diagnosis diagnose() {
+Checkup examine_machine() {
   utsname system{};
   uname(&system);
   std::vector<std::string_view> kernels;
   for (const cpu::Kernels& table : cpu::supported_kernels()) kernels.push_back(table.name);
 
-  Diagnosis diagnosis{
+  Checkup checkup{
       .os = fmt::format("{} {}", system.sysname, system.release),
       .processor = fmt::format("{}, {}", system.machine, count_of(available_cores(), "core")),
       .backends = {{Backend::kCpu, true, "kernels for " + join(kernels)}}};
-  if (!apple::missing_runtime()) diagnosis.os += ", " + apple::os_description();
+  if (!apple::missing_runtime()) checkup.os += ", " + apple::os_description();
   for (const auto& delegate : system_delegates()) {
     const std::optional<std::string> reason = delegate->unavailable_reason();
-    diagnosis.backends.push_back({delegate->backend(), !reason, reason.value_or(delegate->name())});
+    checkup.backends.push_back({delegate->backend(), !reason, reason.value_or(delegate->name())});
   }
-  return diagnosis;
+  return checkup;
 }
 
-void add_self_tests(Diagnosis& diagnosis, const std::string& program) {
-  for (const auto& [backend, available, reason] : diagnosis.backends) {
+void add_self_tests(Checkup& checkup, const std::string& program) {
+  for (const auto& [backend, available, reason] : checkup.backends) {
     if (!available || backend == Backend::kCpu) continue;
     for (const std::string& name : self_test_cases()) {
-      diagnosis.tests.push_back(run_in_child(program, backend, name));
+      checkup.tests.push_back(run_in_child(program, backend, name));
     }
   }
 }
@@ -119,19 +119,19 @@ std::string run_doctor_case(const std::string& which) {
   fail("--case {} is not coreml:NAME or mps:NAME", quote(which));
 }
 
-std::string to_string(const Diagnosis& diagnosis) {
+std::string to_string(const Checkup& checkup) {
   Table backends;
-  for (const auto& [backend, available, reason] : diagnosis.backends) {
+  for (const auto& [backend, available, reason] : checkup.backends) {
     backends.push_back(
         {std::string(to_string(backend)), available ? "available" : "unavailable", reason});
   }
-  std::string text = fmt::format("system: {}\nprocessor: {}\nback ends:\n{}", diagnosis.os,
-                                 diagnosis.processor, format_table(backends));
-  if (diagnosis.tests.empty()) return text;
+  std::string text = fmt::format("system: {}\nprocessor: {}\nback ends:\n{}", checkup.os,
+                                 checkup.processor, format_table(backends));
+  if (checkup.tests.empty()) return text;
 
   Table tests;
   size_t passed = 0;
-  for (const auto& [backend, name, ok, detail] : diagnosis.tests) {
+  for (const auto& [backend, name, ok, detail] : checkup.tests) {
     tests.push_back({std::string(to_string(backend)), name, ok ? "ok" : "FAILED", detail});
     passed += ok ? 1 : 0;
   }
@@ -139,17 +139,17 @@ std::string to_string(const Diagnosis& diagnosis) {
                      tests.size());
 }
 
-std::string to_json(const Diagnosis& diagnosis) {
+std::string to_json(const Checkup& checkup) {
   JsonValue backends = JsonValue::array();
-  for (const auto& [backend, available, reason] : diagnosis.backends) {
+  for (const auto& [backend, available, reason] : checkup.backends) {
     backends.push({{"name", to_string(backend)}, {"available", available}, {"reason", reason}});
   }
   JsonValue tests = JsonValue::array();
-  for (const auto& [backend, name, ok, detail] : diagnosis.tests) {
+  for (const auto& [backend, name, ok, detail] : checkup.tests) {
     tests.push({{"backend", to_string(backend)}, {"name", name}, {"ok", ok}, {"detail", detail}});
   }
-  return JsonValue{{"os", diagnosis.os},
-                   {"processor", diagnosis.processor},
+  return JsonValue{{"os", checkup.os},
+                   {"processor", checkup.processor},
                    {"backends", backends},
                    {"tests", tests}}
       .dump();

@@ -8,7 +8,7 @@
 
 namespace pippin {
 
-struct Diagnosis {
+struct Checkup {
   struct BackendStatus {
     Backend backend = Backend::kCpu;
     bool available = false;
@@ -29,16 +29,16 @@ struct Diagnosis {
   bool ok() const;  // Whether every test passed.
 };
 
-Diagnosis diagnose();
+Checkup examine_machine();
 
 // Runs every case on every available delegate, each in a child process, because a framework may
 // abort or hang. `program` is the `pippin` command, whose `doctor --case` calls `run_doctor_case`.
-void add_self_tests(Diagnosis& diagnosis, const std::string& program);
+void add_self_tests(Checkup& checkup, const std::string& program);
 
 // `which` is "BACKEND:CASE". The process is killed if it takes minutes.
 std::string run_doctor_case(const std::string& which);
 
-std::string to_string(const Diagnosis& diagnosis);
-std::string to_json(const Diagnosis& diagnosis);
+std::string to_string(const Checkup& checkup);
+std::string to_json(const Checkup& checkup);
 
 }  // namespace pippin

@@ -32,15 +32,15 @@ class DoctorCommand : public Command {
       fmt::print("{}\n", run_doctor_case(case_));
       return kFine;
     }
-    Diagnosis diagnosis = diagnose();
+    Checkup checkup = examine_machine();
     if (self_test_) {
-      add_self_tests(diagnosis, program_);
-      if (diagnosis.tests.empty()) print_notes({"no delegate is available, so nothing was tested"});
+      add_self_tests(checkup, program_);
+      if (checkup.tests.empty()) print_notes({"no delegate is available, so nothing was tested"});
     }
-    const std::string report = json_ ? to_json(diagnosis) : to_string(diagnosis);
+    const std::string report = json_ ? to_json(checkup) : to_string(checkup);
     fmt::print("{}", report);
     if (!output_.empty()) write_file(output_, report);
-    return diagnosis.ok() ? kFine : kCheckFailed;
+    return checkup.ok() ? kFine : kCheckFailed;
   }
 
   std::string program_;

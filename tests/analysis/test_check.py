@@ -111,6 +111,17 @@ def test_a_model_that_only_a_program_can_hold(tmp_path):
     assert ("program-only", "") not in findings(model, *shapes[:2])
 
 
+def test_a_valid_package_that_pippin_cannot_run_gets_a_warning(tmp_path):
+    from coremltools.models import datatypes, neural_network
+
+    vector = datatypes.Array(3)
+    builder = neural_network.NeuralNetworkBuilder([("a", vector)], [("y", datatypes.Array(1))])
+    builder.add_elementwise("product", ["a", "a"], "y", "DOT")
+    (tmp_path / "dot.mlmodel").write_bytes(builder.spec.SerializeToString())
+    assert findings(tmp_path / "dot.mlmodel", severity="warning") == [("cannot-simulate", "")]
+    assert "dot" in pippin("check", tmp_path / "dot.mlmodel").stdout.partition("fix:")[0]
+
+
 def test_long_lists_are_folded_unless_all_are_asked_for(tmp_path):
     model = chain_model(tmp_path, [f"n{i}" for i in range(15)])
     assert "and 2 more" in pippin("check", model, *CUT).stdout

@@ -1,31 +1,51 @@
 import os
-import re
 import subprocess
 import sys
 
 import pytest
 from support.cli import ROOT
 
+pytestmark = pytest.mark.slow
+
+WERROR = "-DPIPPIN_WERROR=ON"  # As CI builds, for ccache.
+FRUIT = ROOT / "examples" / "fruit.onnx"
+SAVES = f"""
+import pippin
+model = pippin.compile({str(FRUIT)!r})
+assert model.verify()
+model.save("fruit.mlpackage")
+"""
+
 
 def call(*command, **options):
-    options.setdefault("env", {**os.environ, "CXX": "c++"})  # As `make` names it, for ccache.
-    return subprocess.run(list(map(str, command)), check=True, **options)
+    words = list(map(str, command))
+    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_package_runs_the_readme_example(tmp_path, source):
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    build = ["--no-deps", "--no-build-isolation", "-C", "cmake.define.PIPPIN_WERROR=ON"]
-    requirement = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        call(*pip, "wheel", *build, "--wheel-dir", tmp_path, ROOT)
-        (requirement,) = tmp_path.glob("pippin-*.whl")
-    call(*pip, "install", *build, "--target", tmp_path / "site", requirement)
+@pytest.mark.skipif(sys.platform != "linux", reason="wheels are made only on Linux")
+def test_the_wheel_is_self_contained_and_works_in_a_clean_environment(tmp_path):
+    call(ROOT / "tools" / "make-wheel.sh", tmp_path, env={"CMAKE_FLAGS": WERROR, **os.environ})
+    (wheel,) = tmp_path.glob("pippin-*manylinux*.whl")
+    venv = tmp_path / "venv"
+    call(sys.executable, "-m", "venv", venv)
+    call(venv / "bin" / "pip", "install", "--no-compile", wheel)
 
-    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    outside = {"cwd": tmp_path, "env": {"PYTHONPATH": str(tmp_path / "site")}}
-    call(sys.executable, "-c", example, **outside)
-    (package,) = tmp_path.glob("*.mlpackage")
-    call(tmp_path / "site" / "bin" / "pippin", "check", package, **outside)
-    assert (tmp_path / "site" / "pippin" / "py.typed").exists()
+    outside = {"cwd": tmp_path, "env": {}}
+    script = SAVES + "print(open('/proc/self/maps').read())"
+    mapped = call(venv / "bin" / "python", "-c", script, **outside).split()
+    bundled = {path for path in mapped if "libfmt" in path or "libminizip" in path}
+    assert [path.startswith(str(venv)) for path in bundled] == [True, True]
+    call(venv / "bin" / "pippin", "verify", "fruit.mlpackage", "--against", FRUIT, **outside)
+    assert list(venv.glob("lib/*/site-packages/pippin/py.typed"))
+
+
+def test_pip_installs_from_git(tmp_path):
+    site = tmp_path / "site"
+    call(
+        *(sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation"),
+        *("--target", site, f"git+{ROOT.as_uri()}"),
+        env={"CXX": "c++", "CMAKE_ARGS": os.environ.get("CMAKE_FLAGS", WERROR), **os.environ},
+    )
+    outside = {"cwd": tmp_path, "env": {"PYTHONPATH": str(site)}}
+    call(sys.executable, "-c", SAVES, **outside)
+    call(site / "bin" / "pippin", "check", "fruit.mlpackage", **outside)

@@ -51,6 +51,19 @@ class Scores:
     total: torch.Tensor
 
 
+@pytest.mark.parametrize(
+    ("function", "inputs", "nested"),
+    [
+        (lambda x: (x + 1, x * 2), torch.ones(2), False),
+        (lambda x: {"sum": x + 1}, torch.ones(2), True),
+        (lambda x: x[0] + x[1], ([torch.ones(2), torch.ones(2)],), True),
+    ],
+)
+def test_check_notes_nested_inputs_and_outputs(function, inputs, nested):
+    findings = pippin.compile(Calling(function), inputs).check().findings
+    assert ("structured-io" in [finding.id for finding in findings]) == nested
+
+
 def test_nesting_and_classes_come_back():
     class Nested(nn.Module):
         def forward(self, batch, *, scale, mode):
