@@ -9,7 +9,7 @@ examples=$(dirname "$0")
 mkdir -p "$2"
 
 pippin() {
-  printf '\n$ pippin %s\n' "$*"
+  printf '\n$ %s %s\n' "$binary" "$*"
   "$binary" "$@"
 }
 

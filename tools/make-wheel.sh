@@ -11,7 +11,6 @@ PATH=${PIPPIN_CACHE:-$HOME/.cache/pippin}/venv/bin:$PATH
 bare=$(mktemp -d)
 trap 'rm -rf "$bare"' EXIT
 
-# With the compiler named as in `make`, ccache serves both builds.
-CXX=${CXX:-c++} CMAKE_ARGS=${CMAKE_FLAGS:-} \
+CMAKE_ARGS=${CMAKE_FLAGS:-} \
   pip wheel --quiet --no-deps --no-build-isolation --wheel-dir "$bare" "$(dirname "$0")/.."
 auditwheel repair --wheel-dir "$1" "$bare"/*.whl

@@ -1,4 +1,4 @@
-// Pippin's C API, for running .pippin programs. See docs/shipping.md.
+// Pippin's C API, for running .pippin programs. See docs/apis.md.
 //
 // A function that fails returns NULL or false, and `pippin_last_error` then says why. No exception
 // crosses this interface.

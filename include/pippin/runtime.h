@@ -1,8 +1,4 @@
-// Pippin's C++ API, for running .pippin programs. See docs/programs.md.
-//
-//   pippin::Session session(pippin::Program::load("model.pippin"));
-//   const pippin::Tensor image = pippin::Tensor::view(pippin::DType::kF32, {1, 3, 224, 224},
-//   pixels); std::span<const float> scores = session.run({&image, 1})[0].data<float>();
+// Pippin's C++ API, for running .pippin programs. See docs/apis.md.
 //
 // Bad input throws pippin::Error.
 #pragma once

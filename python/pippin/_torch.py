@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import inspect
 import io
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -100,7 +101,16 @@ def export(
                 lambda _module, _inputs, result: _register_dataclasses(result)
             ),
         ):
-            program = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+            try:
+                program = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+            except RuntimeError as error:
+                if not (unknown := re.match(r"Found <class '(.*?)'> in output", str(error))):
+                    raise
+                raise _core.Error(
+                    f"the module returns a {unknown[1]}, which torch.export cannot take apart\n"
+                    "  help: return tensors; for a Hugging Face decoder, add use_cache=False to "
+                    "the example inputs"
+                ) from error
     _register_named_tuples(program.call_spec.in_spec)
     _register_named_tuples(program.call_spec.out_spec)
     program = _decompose_missing_ops(program)

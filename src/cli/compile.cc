@@ -30,6 +30,8 @@ class CompileCommand : public Command {
     names_package(output_);  // Refuses a bad name before any work is done.
     const LoadedModel loaded = model_.load();
     const Function& function = loaded.function("");
+    if (!model_.function.empty())
+      print_notes({"every function is compiled, whatever --function says"});
     CompileOptions options = compile_.resolve(function, /*can_mix=*/true);
     std::vector<Tensors> bundle;
     for (const std::string& file : bundles_) {

@@ -70,8 +70,8 @@ class RunCommand : public Command {
       for (size_t j = 0; j < test.outputs.size(); ++j) {
         const Comparison result = compare(outputs[j].name, outputs[j].tensor, test.outputs[j]);
         if (result.ok()) continue;
-        failures.push_back(
-            fmt::format("bundled case {}: output {}: {}", i, quote(result.name), result.problem));
+        failures.push_back(fmt::format("bundled case {}: output {}: {}", i + 1, quote(result.name),
+                                       result.problem));
       }
     }
     print_notes(failures.empty() ? Notes{"every bundled case agrees"} : failures);

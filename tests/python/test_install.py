@@ -44,7 +44,7 @@ def test_pip_installs_from_git(tmp_path):
     call(
         *(sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation"),
         *("--target", site, f"git+{ROOT.as_uri()}"),
-        env={"CXX": "c++", "CMAKE_ARGS": os.environ.get("CMAKE_FLAGS", WERROR), **os.environ},
+        env={"CMAKE_ARGS": os.environ.get("CMAKE_FLAGS", WERROR), **os.environ},
     )
     outside = {"cwd": tmp_path, "env": {"PYTHONPATH": str(site)}}
     call(sys.executable, "-c", SAVES, **outside)

@@ -64,6 +64,15 @@ def test_check_notes_nested_inputs_and_outputs(function, inputs, nested):
     assert ("structured-io" in [finding.id for finding in findings]) == nested
 
 
+class Cache:
+    pass
+
+
+def test_a_result_that_cannot_be_exported_is_named():
+    with pytest.raises(pippin.Error, match=r"(?s)returns a \S*Cache.*use_cache=False"):
+        pippin.compile(Calling(lambda x: (x + 1, Cache())), torch.ones(2))
+
+
 def test_nesting_and_classes_come_back():
     class Nested(nn.Module):
         def forward(self, batch, *, scale, mode):

@@ -1,0 +1,216 @@
+"""Runs the examples in the manual, among stand-ins for the files that they name.
+
+Every block with a `pippin` command runs, and every Python block. A `console` block must also show
+what is printed: "..." stands for any lines, and decimals need only be close.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from support.cli import PIPPIN, ROOT, pippin
+from support.hazards import unmasked_slice_package
+from support.onnx_models import floats, make_model, node, save
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE_PAGES = [page for page in PAGES if page.name != "performance.md"]  # It runs benchmarks.
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+COMMAND = re.compile(r"^(\$ | *)(build/)?pippin ", re.MULTILINE)
+DECIMAL = re.compile(r"\d+\.\d+(?:e[+-]\d+)?")
+
+
+def blocks(wanted, pages=EXAMPLE_PAGES):
+    """The blocks for which `wanted(language, text)` holds. Those that take long are slow."""
+    for page in pages:
+        source = page.read_text()
+        for block in FENCE.finditer(source):
+            if wanted(*block.groups()):
+                line = source.count("\n", 0, block.start()) + 1
+                slow = re.search(r"https://|from_pretrained|\.pte", block[2])
+                marks = [pytest.mark.slow] if slow else []
+                yield pytest.param(block[2], id=f"{page.name}:{line}", marks=marks)
+
+
+def detector(folder, _):
+    conv = node("Conv", "input w", "features", strides=[8, 8])
+    inputs = {"input": (np.float32, [1, 3, "height", "width"])}
+    save(
+        make_model([conv, node("Relu", "features")], inputs, "y", {"w": floats(4, 3, 8, 8)}), folder
+    )
+    np.savez(folder / "inputs.npz", input=floats(1, 3, 320, 320))
+
+
+def compiled_detector(ending):
+    def make(folder, request):
+        detector(folder, request)
+        shape = ["--shape", "input=1x3x320x320"]
+        pippin("compile", folder / "model.onnx", "-o", folder / f"model.{ending}", *shape)
+
+    return make
+
+
+def loud(folder, _):
+    layers = [
+        node("MatMul", "x w", "big", name="amplify"),
+        node("Mul", "big big", "power", name="square"),
+        node("Sqrt", "power", name="root"),
+    ]
+    inputs = {"x": floats(8, 64)}
+    save(make_model(layers, inputs, "y", {"w": floats(64, 64) * 40}), folder, "loud.onnx")
+    np.savez(folder / "inputs.npz", **inputs)
+
+
+def stereo(folder, _):
+    unmasked_slice_package(folder).rename(folder / "stereo.mlpackage")
+    (folder / "xcode.log").write_text(
+        "2025-03-04 10:15:01.120 Demo[4211] [coreml] Failed to get the home directory when "
+        "checking model path.\n"
+        "2025-03-04 10:15:01.342 Demo[4211] [espresso] generic_general_slice: Invalid values in "
+        "end_ids.\n"
+    )
+
+
+def resnet(folder, request):
+    (folder / "resnet18.onnx").symlink_to(
+        request.getfixturevalue("zoo")("resnet18").with_suffix(".onnx")
+    )
+    (folder / "classes.txt").write_text("".join(f"class {i}\n" for i in range(1000)))
+
+
+def classifier(folder, _):
+    package = folder / "classifier.mlpackage"
+    options = ["--image", "picture", "--labels", ROOT / "examples" / "labels.txt"]
+    pippin("compile", ROOT / "examples" / "fruit.onnx", "-o", package, *options)
+
+
+def yunet(folder, request):
+    models = request.getfixturevalue("real_models")
+    (folder / "yunet.onnx").symlink_to(models / "yunet_n_dynamic.onnx")
+
+
+def exported(folder, _):
+    import torch
+
+    program = torch.export.export(torch.nn.Linear(4, 2), (torch.ones(1, 4),))
+    torch.export.save(program, folder / "model.pt2")
+
+
+def executorch(folder, _):
+    from frontends.torch import architectures
+
+    program, [(inputs, _)] = architectures.mobilenet_lowered_to_coreml()
+    (folder / "model.pte").symlink_to(program)
+    (folder / "model.bpte").symlink_to(architectures.mobilenet_bundle()[0])
+    np.savez(folder / "inputs.npz", **inputs)
+
+
+# By the word after `pippin COMMAND`.
+STAND_INS = {
+    "model.onnx": detector,
+    "model.mlpackage": compiled_detector("mlpackage"),
+    "model.pippin": compiled_detector("pippin"),
+    "loud.onnx": loud,
+    "stereo.mlpackage": stereo,
+    "xcode.log": stereo,
+    "resnet18.onnx": resnet,
+    "classifier.mlpackage": classifier,
+    "yunet.onnx": yunet,
+    "model.pt2": exported,
+    "model.pte": executorch,
+}
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """The current folder, laid out as a built checkout is."""
+    (tmp_path / "build" / "demo").mkdir(parents=True)
+    for built in [Path(PIPPIN), *Path(PIPPIN).parent.glob("libdoubles*")]:
+        (tmp_path / "build" / built.name).symlink_to(built)
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    for name in ("photo.jpg", "photo.png"):
+        Image.open(ROOT / "examples" / "apple.png").convert("RGB").save(tmp_path / name)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path / "build"), prepend=os.pathsep)
+    monkeypatch.setenv("PIPPIN_COREML_CACHE", str(tmp_path / "cache"))
+    return tmp_path
+
+
+@pytest.fixture
+def shell(text, checkout, request):
+    for name in dict.fromkeys(re.findall(r"pippin \w+ (\S+)", text)):
+        if name in STAND_INS and f"-o {name}" not in text:
+            STAND_INS[name](checkout, request)
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return lambda script: subprocess.run(["bash", "-ec", script], check=False, **options)
+
+
+def shows(shown, printed):
+    def pattern(line):
+        if line == "...":
+            return r"(?:.*\n)*"
+        return f"({DECIMAL.pattern})".join(map(re.escape, DECIMAL.split(line))) + "\n"
+
+    match = re.fullmatch(
+        "".join(map(pattern, shown.rstrip().splitlines())), printed.rstrip() + "\n"
+    )
+    numbers = list(map(float, DECIMAL.findall(shown)))
+    return bool(match) and np.allclose(list(map(float, match.groups())), numbers, 0.1, 1e-3)
+
+
+def test_shown_output_must_match():
+    assert shows("a 77.6 dB\n...\nz", "a 77.1 dB\nb\nc\nz\n")
+    assert not shows("a 77.6 dB", "a 7.6 dB")
+    assert not shows("a\nz", "a\nb\nz")
+
+
+@pytest.mark.parametrize(
+    "text", list(blocks(lambda kind, text: kind == "sh" and COMMAND.search(text)))
+)
+def test_commands_succeed(text, shell):
+    result = shell(text)
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize("text", list(blocks(lambda kind, _: kind == "console")))
+def test_commands_print_what_is_shown(text, shell):
+    for example in text.split("$ ")[1:]:
+        command, _, shown = example.partition("\n")
+        printed = shell(command).stdout
+        assert shows(shown, printed), printed
+
+
+@pytest.mark.parametrize("text", list(blocks(lambda kind, _: kind == "python")))
+def test_python_runs(text, checkout):
+    exec(text, {"__name__": "example"})
+
+
+@pytest.mark.parametrize("language", ["c", "cpp"])
+def test_c_and_cpp_compile(language, tmp_path):
+    """The projects in examples/ are built and run by tests/compiler/test_programs.py."""
+    (block,) = blocks(lambda kind, _: kind == language, [ROOT / "docs" / "apis.md"])
+    includes, _, body = block.values[0].partition("\n\n")
+    source = tmp_path / f"example.{language}"
+    source.write_text(f"{includes}\nint main() {{\n{body}}}\n")
+    compiler = ["cc"] if language == "c" else ["c++", "-std=c++20"]
+    folders = [f"-I{ROOT / 'include'}", f"-I{ROOT / 'src'}"]
+    subprocess.run([*compiler, "-fsyntax-only", "-Werror", *folders, source], check=True)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_the_readme_lists_the_page(page):
+    prose = re.sub(r"`[^`\n]*`", "", FENCE.sub("", page.read_text()))
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
