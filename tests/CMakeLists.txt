@@ -22,6 +22,8 @@ foreach(layer IN LISTS layers)
     add_test(NAME ${layer} COMMAND ${layer}_test --gtest_brief=1)
   endif()
 endforeach()
+set_source_files_properties(runtime/golden_files_test.cc runtime/format_names_test.cc PROPERTIES
+  COMPILE_DEFINITIONS PIPPIN_GOLDEN_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/runtime/golden")
 if(TARGET io_test)
   target_link_libraries(io_test PRIVATE pippin_stb)  # To encode pictures.
 endif()
