@@ -71,9 +71,23 @@ struct Graph::State {
     }
   }
 
+  // A large graph does not fit in the cache, so a sweep at `position` asks for what it needs next.
+  // GCC drops a call that does nothing but prefetch, unless it is inlined first.
+  [[gnu::always_inline]] static void look_ahead(const std::vector<Node>& nodes, size_t position) {
+    constexpr size_t kLead = 8, kCacheLine = 64;
+    if (position + 2 * kLead >= nodes.size()) return;
+    const auto* far = reinterpret_cast<const char*>(nodes[position + 2 * kLead].data_);
+    for (size_t at = 0; at < sizeof(NodeData); at += kCacheLine) __builtin_prefetch(far + at);
+    const NodeData& near = *nodes[position + kLead].data_;
+    __builtin_prefetch(near.inputs.data());
+    __builtin_prefetch(near.use_counts.data());
+    __builtin_prefetch(near.source.get());
+  }
+
   void renumber_and_recount() {
     value_count = 0;
     for (size_t i = 0; i < nodes.size(); ++i) {
+      look_ahead(nodes, i);
       NodeData& node = *nodes[i].data_;
       node.id = static_cast<int>(i);
       node.first_value_id = value_count;
@@ -249,7 +263,11 @@ bool Graph::apply(Rewriter& rewriter) {
   bool changed = false;
   const size_t old_count = nodes().size();
   std::vector<int> later_uses;
-  for (const Node node : std::exchange(state_->nodes, {})) {
+  const std::vector<Node> old_nodes = std::exchange(state_->nodes, {});
+  state_->nodes.reserve(old_count);
+  for (size_t next = 0; next < old_count; ++next) {
+    State::look_ahead(old_nodes, next);
+    const Node node = old_nodes[next];
     NodeData& data = *node.data_;
     for (Value& input : data.inputs) forward(input);
     const size_t position = nodes().size();

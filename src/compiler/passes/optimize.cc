@@ -10,28 +10,30 @@ namespace {
 // A sweep carries a rewrite along a whole chain, so real models settle in two or three rounds.
 constexpr int kMaxRounds = 8;
 
-bool simplify(Graph& graph) {
-  using namespace passes;
-  bool changed = remove_identities(graph);
-  changed |= merge_duplicates(graph);
+using namespace passes;
 
-  // Before layout ops move, which could split a pattern.
-  changed |= recognize_activations(graph);
-  changed |= recognize_norms(graph);
-  changed |= recognize_attention(graph);
+constexpr bool (*kRound[])(Graph&) = {
+    remove_identities,
+    merge_duplicates,
 
-  changed |= simplify_reshapes(graph);
-  changed |= simplify_transposes(graph);
-  changed |= simplify_matmuls(graph);
-  changed |= fold_padding(graph);
-  changed |= fold_affine(graph);
-  changed |= fold_constants(graph);
-  return changed;
-}
+    // Before layout ops move, which could split a pattern.
+    recognize_activations,
+    recognize_norms,
+    recognize_attention,
 
+    simplify_reshapes,
+    simplify_transposes,
+    simplify_matmuls,
+    fold_padding,
+    fold_affine,
+    fold_constants,
+};
+
+// Goes round until every pass has seen the graph as it is.
 void settle(Graph& graph) {
-  for (int round = 0; round < kMaxRounds; ++round) {
-    if (!simplify(graph)) return;
+  constexpr int kPasses = std::ssize(kRound);
+  for (int turn = 0, idle = 0; turn < kMaxRounds * kPasses && idle < kPasses; ++turn) {
+    idle = kRound[turn % kPasses](graph) ? 0 : idle + 1;
   }
 }
 
@@ -39,12 +41,12 @@ void settle(Graph& graph) {
 
 void optimize(Graph& graph) {
   graph.remove_dead_nodes();
-  passes::simplify_matmuls(graph);  // Before folding would copy a weight to transpose it.
+  simplify_matmuls(graph);  // Before folding would copy a weight to transpose it.
   graph = eval::specialize(graph, {});
 
   settle(graph);
   // Last, since a transpose can cancel where a reshape cannot.
-  if (passes::reshape_trivial_transposes(graph)) settle(graph);
+  if (reshape_trivial_transposes(graph)) settle(graph);
 
   rewrite_regions(graph, [](Graph& region) {
     optimize(region);

@@ -39,16 +39,14 @@ bool fold_constants(Graph& graph) {
 }
 
 bool merge_duplicates(Graph& graph) {
-  const bool had_dead_nodes = graph.remove_dead_nodes();
-  std::unordered_map<uint64_t, Node> seen;
-  const bool merged = rewrite_nodes(graph, [&](Node node, Builder&) {
+  std::unordered_map<uint64_t, Node> seen(graph.nodes().size());
+  return rewrite_nodes(graph, [&](Node node, Builder&) {
     if (node.as<Input>() || node.op().info().binds_dims) return Values();
     const Node first = seen.try_emplace(hash_node(node), node).first->second;
     const bool repeats =
         first != node && first.inputs() == node.inputs() && first.op() == node.op();
     return repeats ? first.results() : Values();
   });
-  return had_dead_nodes || merged;
 }
 
 }  // namespace pippin::passes

@@ -23,7 +23,7 @@ class Scheduler {
   Names run() {
     index_producers();
     for (NodeProto& node : graph_.nodes) reads_.push_back(names_read_by(node));
-    std::unordered_set<std::string_view> used;
+    std::unordered_set<std::string_view> used(producers_.size());
     for (const ValueInfo& output : graph_.outputs) {
       require(is_visible(output.name), "nothing produces output {}", quote(output.name));
       used.insert(output.name);
@@ -51,6 +51,7 @@ class Scheduler {
 
  private:
   void index_producers() {
+    producers_.reserve(graph_.initializers.size() + graph_.nodes.size());
     for (const ValueInfo& input : graph_.inputs) {
       require(producers_.emplace(input.name, kNoNode).second, "two inputs are named {}",
               quote(input.name));
