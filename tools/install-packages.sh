@@ -10,7 +10,7 @@ apt_packages() {
       echo g++ ccache cmake ninja-build flatbuffers-compiler libcli11-dev libflatbuffers-dev libfmt-dev \
         libhwy-dev libmimalloc-dev libminizip-dev libprotozero-dev libstb-dev libxxhash-dev \
         nlohmann-json3-dev zlib1g-dev ;;
-    test) echo mold libgmock-dev libgtest-dev gobjc++ libgnustep-base-dev libgl1 chromium ;;
+    test) echo curl mold libgmock-dev libgtest-dev gobjc++ libgnustep-base-dev libgl1 chromium ;;
     cross) echo g++-aarch64-linux-gnu googletest qemu-user ;;
     python) echo python3-dev python3-venv ;;
     lint) echo git shellcheck 'clang-format-22|clang-format' 'clang-tidy-22|clang-tidy' ;;
