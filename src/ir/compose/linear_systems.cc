@@ -26,7 +26,7 @@ Value solve(Builder& b, Value matrices, Value right) {
 }
 
 Value inverse(Builder& b, Value matrices) {
-  const Dim size = matrices.dim(batch_rank(matrices));
+  const Dim& size = matrices.dim(batch_rank(matrices));
   const Value columns = b.add(Iota{size}, Values{});
   const Term rows{b, b.reshape(columns, {size, 1})};
   return solve(b, matrices, rows.apply(BinaryKind::kEqual, columns).cast(matrices.dtype()));
