@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/mapped_pages.h"
 #include "runtime/cpu/executor.h"
 #include "runtime/cpu/memory.h"
 
@@ -29,6 +30,9 @@ Weight WeightCache::get(WeightKey key, const std::function<Tensor()>& make) {
   if (Weight existing = slot.lock()) return existing;
 
   const auto held = std::make_shared<std::pair<Tensor, Tensors>>(make(), std::move(key.sources));
+  for (const Tensor& source : held->second) {
+    if (source.stored_bytes() != held->first.stored_bytes()) release_mapped_pages(source);
+  }
   Weight weight(held, &held->first);
   slot = weight;
   return weight;
