@@ -63,7 +63,7 @@ END
     -DCMAKE_AR="$PWD/$build/zig-ar" -DCMAKE_RANLIB="$PWD/$build/zig-ranlib" -DCMAKE_CXX_FLAGS=-g0
   cmake --build $build --target pippin_runtime
   $build/zig-cc -O2 -Iinclude -c examples/c/main.c -o $build/main.o
-  $build/zig-c++ -O2 -s -Wl,-dead_strip $build/main.o $build/libpippin_{runtime,eval,ir,base}.a \
+  $build/zig-c++ -O2 -s -Wl,-x,-dead_strip $build/main.o $build/libpippin_{runtime,eval,ir,base}.a \
     -L$build -lobjc -o $build/example
 
   # The magic number of a 64-bit Mach-O file, then the processor type of arm64.

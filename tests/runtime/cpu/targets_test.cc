@@ -1,0 +1,22 @@
+#include <gtest/gtest.h>
+
+#include "runtime/cpu/kernels/kernels.h"
+
+namespace pippin::test {
+namespace {
+
+// A wrong compiler flag would fall back on portable code, and every other test would still pass.
+TEST(CpuKernels, UseTheProcessorsVectors) {
+  const cpu::Kernels& fastest = cpu::supported_kernels().front();
+#if defined(__aarch64__)
+  EXPECT_TRUE(fastest.name.starts_with("NEON")) << fastest.name;
+#elif defined(__x86_64__)
+  if (!__builtin_cpu_supports("avx2")) GTEST_SKIP() << "this processor has no AVX2";
+  EXPECT_EQ(fastest.name, __builtin_cpu_supports("avx512bw") ? "AVX3" : "AVX2");
+#else
+  GTEST_SKIP() << "only portable code is built for this processor: " << fastest.name;
+#endif
+}
+
+}  // namespace
+}  // namespace pippin::test
