@@ -1,14 +1,11 @@
 // LSTM, GRU and RNN. The usual forms are one Recurrent op for each direction. Peepholes, clipping,
 // other activations and sequences of different lengths spell the cell out in a Loop.
-#include "ir/ops/recurrent.h"
 
 #include <algorithm>
 
 #include "frontends/onnx/ops/families.h"
 #include "frontends/onnx/ops/operands.h"
-#include "ir/compose/control.h"
-#include "ir/ops/index.h"
-#include "ir/ops/matmul.h"
+#include "ir/compose/recurrent.h"
 
 namespace pippin::onnx {
 namespace {
@@ -78,93 +75,26 @@ std::vector<Activation> read_activations(OnnxNode& n, RecurrentKind kind, int di
   return activations;
 }
 
-// One direction of a layer.
-struct Direction {
-  Recurrent op;
-  Value x, input_weight, hidden_weight, input_bias, hidden_bias;
-  Values states;  // The hidden state, and an LSTM's cell.
-  std::span<const Activation> activations;
-  Value lengths, peepholes;
-  std::optional<float> clip;
-  bool couple_gates = false;
-
-  bool is_usual() const {
-    const std::vector<std::string_view> usual = usual_activations(op.kind);
-    return !lengths && !peepholes && !clip && !couple_gates &&
-           std::equal(usual.begin(), usual.end(), activations.begin(),
-                      [](std::string_view name, const Activation& a) { return a.name == name; });
+// `activations` are this direction's own. `clip` bounds what goes into all but an LSTM's last.
+Values run(Builder& b, RecurrentLayer layer, std::span<const Activation> activations,
+           std::optional<float> clip) {
+  if (layer.op.kind == RecurrentKind::kTanh && activations[0].name == "relu") {
+    layer.op.kind = RecurrentKind::kRelu;
   }
-};
-
-// The next states. `projected` is this step's input after its weight and bias.
-Values step(Builder& b, const Direction& d, Value projected, const Values& states) {
-  const Dim width = d.hidden_weight.dim(1);
-  const auto gate = [&](Value all, int axis, int index) {
-    return Term{b, slice_axis(b, all, axis, {width * index, width})};
-  };
-  const auto recalled = [&](Value state, int index) {
-    return Term{b, b.add(Linear{},
-                         {state, gate(d.hidden_weight, 0, index), gate(d.hidden_bias, 0, index)})};
-  };
-  const auto sum = [&](int index) {
-    return gate(projected, 1, index) + recalled(states[0], index);
-  };
-  const auto activate = [&](int index, Term x, bool clipped = true) {
-    const Activation& a = d.activations[index];
-    return a.function(d.clip && clipped ? x.apply(U::kClamp, -*d.clip, *d.clip) : x, a.alpha,
-                      a.beta);
-  };
-
-  if (d.op.kind == RecurrentKind::kGru) {
-    const Term update = activate(0, sum(0)), reset = activate(0, sum(1));
-    const Term past =
-        d.op.reset_after ? reset * recalled(states[0], 2) : recalled(reset * states[0], 2);
-    return {(1 - update) * activate(1, gate(projected, 1, 2) + past) + update * states[0]};
+  if (!layer.lengths && !layer.peepholes && !clip && !layer.couple_gates &&
+      std::ranges::equal(usual_activations(layer.op.kind), activations, {}, {},
+                         &Activation::name)) {
+    return usual_recurrence(b, layer);
   }
-  if (d.op.kind != RecurrentKind::kLstm) return {activate(0, sum(0))};
-  const auto peeping = [&](int index, Value cell) {
-    return activate(0, d.peepholes ? sum(index) + gate(d.peepholes, 0, index) * cell : sum(index));
+  const auto function = [](const Activation& a, std::optional<float> bound) {
+    return [=](Term x) {
+      return a.function(bound ? x.apply(U::kClamp, -*bound, *bound) : x, a.alpha, a.beta);
+    };
   };
-  const Term input = peeping(0, states[1]);
-  const Term forget = d.couple_gates ? 1 - input : peeping(2, states[1]);
-  const Term cell = forget * states[1] + input * activate(1, sum(3));
-  return {peeping(1, cell) * activate(2, cell, false), cell};
-}
-
-// Gives the same results as the Recurrent op. Past its length, a sequence keeps its states and
-// gives zeros.
-Values spell_out(Builder& b, const Direction& d) {
-  const Dim steps = d.x.dim(0);
-  const Value projected = b.add(Linear{}, d.x, d.input_weight, d.input_bias);
-  Values results =
-      build_loop(b, b.dim(steps), {}, d.states, [&](Builder& body, Value i, const Values& states) {
-        const Term time = d.op.reverse ? Term{body, body.dim(steps - 1)} - i : Term{body, i};
-        Values next = step(body, d, body.add(Gather{}, projected, time.value), states);
-        next.push_back(next[0]);
-        for (size_t k = 0; k < next.size(); ++k) {
-          next[k] = body.reshape(next[k], states[0].shape());
-          if (!d.lengths) continue;
-          const Term running = time < unsqueeze(body, as_list(body, d.lengths), {1});
-          next[k] =
-              running.select(next[k], k < states.size() ? states[k] : body.scalar(0, d.x.dtype()));
-        }
-        next.insert(next.begin(), body.scalar(1, DType::kBool));
-        return next;
-      });
-  const Value all = b.reshape(results.back(), results.back().shape().with(0, steps));
-  results.pop_back();
-  results.insert(results.begin() + 1, d.op.reverse ? flip(b, all, {0}) : all);
-  return results;
-}
-
-Values run(Builder& b, Direction d) {
-  if (d.op.kind == RecurrentKind::kTanh && d.activations[0].name == "relu") {
-    d.op.kind = RecurrentKind::kRelu;
-  }
-  if (!d.is_usual()) return spell_out(b, d);
-  Values inputs = {d.x, d.input_weight, d.hidden_weight, d.input_bias, d.hidden_bias};
-  inputs.insert(inputs.end(), d.states.begin(), d.states.end());
-  return b.add_results(d.op, inputs);
+  layer.gate = function(activations[0], clip);
+  layer.candidate = function(activations[activations.size() > 1 ? 1 : 0], clip);
+  layer.output = function(activations.back(), std::nullopt);
+  return general_recurrence(b, layer);
 }
 
 // The lengths, unless each is known to be the whole of x.
@@ -188,6 +118,8 @@ void bind_layer(OnnxNode& n, Builder& b, RecurrentKind kind) {
   const std::vector<Activation> activations = read_activations(n, kind, directions);
   const size_t activation_count = usual_activations(kind).size();
 
+  const std::optional<float> clip = n.has("clip") ? std::optional(n.real("clip")) : std::nullopt;
+
   Values results[3];
   for (int i = 0; i < directions; ++i) {
     // This direction's part of an input, or zeros.
@@ -200,25 +132,25 @@ void bind_layer(OnnxNode& n, Builder& b, RecurrentKind kind) {
       return b.reshape(directions == 1 ? all : take(b, all, 0, i), shape);
     };
     const Values biases = split(b, part(3, {2 * gates}), 0, {gates, gates});
-    Direction d{
-        .op = {kind, way == 1 || i == 1},
-        .x = x,
-        .input_weight = part(1, {gates, x.dim(2)}),
-        .hidden_weight = part(2, {gates, width}),
-        .input_bias = biases[0],
-        .hidden_bias = biases[1],
-        .states = {part(5, {x.dim(1), width}, true)},
-        .activations = std::span(activations).subspan(i * activation_count, activation_count),
-        .lengths = partial_lengths(n.optional_input(4), x.dim(0))};
-    if (n.has("clip")) d.clip = n.real("clip");
-    if (kind == RecurrentKind::kGru) d.op.reset_after = n.flag("linear_before_reset");
+    RecurrentLayer layer{.op = {kind, way == 1 || i == 1},
+                         .x = x,
+                         .input_weight = part(1, {gates, x.dim(2)}),
+                         .hidden_weight = part(2, {gates, width}),
+                         .input_bias = biases[0],
+                         .hidden_bias = biases[1],
+                         .states = {part(5, {x.dim(1), width}, true)},
+
+                         .lengths = partial_lengths(n.optional_input(4), x.dim(0))};
+
+    if (kind == RecurrentKind::kGru) layer.op.reset_after = n.flag("linear_before_reset");
     if (is_lstm) {
-      d.states.push_back(part(6, {x.dim(1), width}, true));
-      d.couple_gates = n.flag("input_forget");
+      layer.states.push_back(part(6, {x.dim(1), width}, true));
+      layer.couple_gates = n.flag("input_forget");
       if (const Value p = part(7, {3 * width}); n.optional_input(7) && uniform_value(p) != 0.0)
-        d.peepholes = p;
+        layer.peepholes = p;
     }
-    const Values outputs = run(b, d);
+    const Values outputs =
+        run(b, layer, std::span(activations).subspan(i * activation_count, activation_count), clip);
     for (size_t k = 0; k < outputs.size(); ++k) results[k].push_back(outputs[k]);
   }
 

@@ -1,5 +1,5 @@
 // LSTM, GRU and plain recurrent layers and cells.
-#include "ir/ops/recurrent.h"
+#include "ir/compose/recurrent.h"
 
 #include "frontends/torch/aten/common.h"
 
@@ -9,12 +9,9 @@ namespace {
 using enum RecurrentKind;
 
 // PyTorch stacks input, forget, cell and output; or reset, update and candidate.
-Value reorder_gates(Builder& b, RecurrentKind kind, Value stacked) {
-  if (kind != kLstm && kind != kGru) return stacked;
-  const Ints order = kind == kLstm ? Ints{0, 3, 1, 2} : Ints{1, 0, 2};
-  const Values gates =
-      split(b, stacked, 0, Shape(order.size(), floor_div(stacked.dim(0), std::ssize(order))));
-  return b.add(Concat{0}, permuted(gates, order));
+Ints gate_order(RecurrentKind kind) {
+  if (kind == kLstm) return {0, 3, 1, 2};
+  return kind == kGru ? Ints{1, 0, 2} : Ints{0};
 }
 
 // `weights` are the two matrices and the two biases, which may be None.
@@ -24,7 +21,7 @@ Values run_direction(Builder& b, const Recurrent& op, Value x, const Operands& w
   for (const Operand& weight : weights) {
     inputs.push_back(weight.is_none() && inputs.size() > 2
                          ? b.full(Shape{inputs[1].dim(0)}, 0, x.dtype())
-                         : reorder_gates(b, op.kind, weight.as_variable().read(b)));
+                         : reorder_gates(b, weight.as_variable().read(b), gate_order(op.kind)));
   }
   inputs.insert(inputs.end(), state.begin(), state.end());
   return b.add_results(op, inputs);
