@@ -61,38 +61,41 @@ def expected_results(case, ios):
     return [as_feature(value) for value in values]
 
 
+def save_cases(chosen, ios, folder):
+    """One model for cases by number, and its inputs. For iOS 14 it is a NeuralNetwork."""
+    feed = {f"in{i}_{key}": a for i, case in chosen.items() for key, a in case.inputs.items()}
+    features = {name: np.atleast_1d(as_feature(array)) for name, array in feed.items()}
+
+    def restored(name, value):
+        original = np.asarray(feed[name])
+        if original.dtype != features[name].dtype:
+            dtype = types.builtin_to_string(types.numpy_type_to_builtin_type(original.dtype))
+            value = mb.cast(x=value, dtype=dtype)
+        return mb.squeeze(x=value) if original.ndim == 0 else value
+
+    def build(**values):
+        outputs = []
+        for i, case in chosen.items():
+            inputs = {key: restored(f"in{i}_{key}", values[f"in{i}_{key}"]) for key in case.inputs}
+            for k, result in enumerate(listed(case.build(**inputs))):
+                dtype = "fp32" if types.is_float(result.dtype) else "int32"
+                outputs.append(mb.cast(x=result, dtype=dtype, name=f"out{i}_{k}"))
+        return outputs
+
+    placeholders = {
+        name: mb.placeholder(array.shape, types.numpy_type_to_builtin_type(array.dtype))
+        for name, array in features.items()
+    }
+    name = f"ios{ios}.mlpackage" if ios >= 15 else "network.mlmodel"
+    return save_program(folder / name, build, placeholders, ios), features
+
+
 class Batch:
-    """The results of every case for one release. For iOS 14 they come from a NeuralNetwork."""
+    """The results of every case for one release."""
 
     def __init__(self, cases, ios, folder):
         chosen = {i: c for i, c in enumerate(cases) if max(ios, 15) in c.releases()}
-        feed = {f"in{i}_{key}": a for i, case in chosen.items() for key, a in case.inputs.items()}
-        features = {name: np.atleast_1d(as_feature(array)) for name, array in feed.items()}
-
-        def restored(name, value):
-            original = np.asarray(feed[name])
-            if original.dtype != features[name].dtype:
-                dtype = types.builtin_to_string(types.numpy_type_to_builtin_type(original.dtype))
-                value = mb.cast(x=value, dtype=dtype)
-            return mb.squeeze(x=value) if original.ndim == 0 else value
-
-        def build(**values):
-            outputs = []
-            for i, case in chosen.items():
-                inputs = {
-                    key: restored(f"in{i}_{key}", values[f"in{i}_{key}"]) for key in case.inputs
-                }
-                for k, result in enumerate(listed(case.build(**inputs))):
-                    dtype = "fp32" if types.is_float(result.dtype) else "int32"
-                    outputs.append(mb.cast(x=result, dtype=dtype, name=f"out{i}_{k}"))
-            return outputs
-
-        placeholders = {
-            name: mb.placeholder(array.shape, types.numpy_type_to_builtin_type(array.dtype))
-            for name, array in features.items()
-        }
-        name = f"ios{ios}.mlpackage" if ios >= 15 else "network.mlmodel"
-        self.package = save_program(folder / name, build, placeholders, ios)
+        self.package, features = save_cases(chosen, ios, folder)
         if ios < 15:  # coremltools describes every input of a network as f32.
             features = {name: array.astype(np.float32) for name, array in features.items()}
         self.outputs = run(self.package, features)
