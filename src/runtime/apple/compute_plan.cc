@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <tuple>
 
 #include "base/require.h"
 #include "runtime/apple/coreml_api.h"
@@ -37,8 +38,10 @@ void receive(void* context, Id plan, Id error) {
 Retained load_plan(const std::string& compiled_model, Id configuration) {
   const Id url = ns_url(compiled_model);
   const auto answer = std::make_shared<Answer>();
-  CoreMlApi::PlanHandler handler(receive, new Share(answer));
+  auto share = std::make_unique<Share>(answer);
+  CoreMlApi::PlanHandler handler(receive, share.get());
   coreml().load_plan(url, configuration, &handler);
+  std::ignore = share.release();  // A call that raises never runs the handler.
 
   std::unique_lock lock(answer->mutex);
   require(answer->arrived.wait_for(lock, kPatience, [&] { return answer->is_ready; }),
