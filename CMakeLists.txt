@@ -5,9 +5,13 @@ option(PIPPIN_BUILD_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
 option(PIPPIN_BUILD_PYTHON "Build the Python extension, which needs nanobind" OFF)
 option(PIPPIN_RUNTIME_ONLY "Build only what an app links" OFF)
 option(PIPPIN_WERROR "Treat warnings as errors" OFF)
+option(PIPPIN_FUZZ "Instrument for libFuzzer, and build its targets; needs clang" OFF)
 set(PIPPIN_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 
 include(cmake/Toolchain.cmake)
+if(PIPPIN_FUZZ)
+  include(cmake/Fuzzing.cmake)
+endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 

@@ -5,6 +5,8 @@ export PIPPIN_CACHE ?= $(HOME)/.cache/pippin
 unexport PYTHONDONTWRITEBYTECODE
 CMAKE_FLAGS ?=
 TEST_JOBS ?= 2
+FUZZ_SECONDS ?= 600
+FUZZ_TARGETS ?=
 
 VENV := $(PIPPIN_CACHE)/venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(VENV)/pytest -q -n $(TEST_JOBS) --dist loadfile
@@ -12,7 +14,7 @@ ZOO := $(PIPPIN_CACHE)/zoo/complete
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 CXX_SOURCES = $(call sources,'*.cc' '*.c' '*.h')
 
-.PHONY: pippin demo wheel test lint format check-all clean all configure venv
+.PHONY: pippin demo wheel test lint format sanitize fuzz check-all clean all configure configure-asan venv
 .NOTPARALLEL:
 
 pippin:
@@ -45,11 +47,18 @@ format: venv
 	@tools/llvm.sh clang-format -i $(CXX_SOURCES)
 	$(VENV)/ruff format
 
-check-all: test
+sanitize: configure-asan
+	cmake --build build-asan
+	ctest --preset asan -j $(TEST_JOBS)
+
+fuzz: all configure-asan
+	cmake --build build-asan --target fuzz
+	PYTHONPATH=tests $(VENV)/python -m fuzz.run --seconds $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
+check-all: test sanitize
 	$(PYTEST) -m slow
-	for preset in asan tsan; do \
-	  cmake --preset $$preset && cmake --build build-$$preset && ctest --preset $$preset || exit; \
-	done
+	cmake --preset tsan && cmake --build build-tsan && ctest --preset tsan
+	$(MAKE) fuzz FUZZ_SECONDS=15
 
 clean:
 	rm -rf build build-*
@@ -61,6 +70,10 @@ configure: venv
 	@tools/install-packages.sh build test
 	cmake --preset release -DPIPPIN_BUILD_TESTS=ON -DPIPPIN_BUILD_PYTHON=ON \
 	  -DPython_EXECUTABLE=$(VENV)/python $(CMAKE_FLAGS)
+
+configure-asan:
+	@tools/install-packages.sh build test sanitize
+	cmake --preset asan
 
 venv:
 	@tools/install-packages.sh python

@@ -31,6 +31,13 @@ function(pippin_layer name)
   if(ARG_HOT)
     target_compile_options(pippin_${name} PRIVATE $<$<CONFIG:Release>:-O2>)
   endif()
+  # Fuzzers spend their time in what an app links. The rest builds twice as fast unoptimized.
+  if(PIPPIN_FUZZ AND NOT name MATCHES "base|ir|eval|runtime")
+    target_compile_options(pippin_${name} PRIVATE -O0)
+    pippin_precompile(0 pippin_${name})
+  elseif(PIPPIN_FUZZ)
+    pippin_precompile(1 pippin_${name})
+  endif()
   set_property(GLOBAL APPEND PROPERTY PIPPIN_LAYERS ${name})
 endfunction()
 

@@ -35,9 +35,12 @@ add_link_options($<IF:$<PLATFORM_ID:Darwin,iOS>,-Wl$<COMMA>-dead_strip,-Wl$<COMM
 find_program(PIPPIN_CCACHE ccache)
 if(PIPPIN_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # Relative paths let every checkout share one cache.
-  set(CMAKE_CXX_COMPILER_LAUNCHER
-      ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
-      ${PIPPIN_CCACHE})
+  set(settings CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1)
+  if(PIPPIN_FUZZ)  # ccache asks for these with a precompiled header, which may be brand new.
+    list(APPEND settings
+         CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime)
+  endif()
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env ${settings} ${PIPPIN_CCACHE})
 endif()
 
 find_program(PIPPIN_MOLD mold)

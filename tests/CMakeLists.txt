@@ -1,5 +1,8 @@
 # One executable per layer, NAME_test, from tests/NAME. The Python tests need no build.
 add_compile_options(-O0)  # Tests build twice as fast, and spend their time in the libraries.
+if(PIPPIN_FUZZ)
+  add_compile_options(${PIPPIN_NO_COVERAGE})
+endif()
 if(PIPPIN_GTEST_SOURCE)  # A cross build cannot link this machine's copy.
   add_subdirectory(${PIPPIN_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL)
 else()
@@ -30,4 +33,10 @@ endif()
 
 if(NOT PIPPIN_RUNTIME_ONLY)
   add_subdirectory(apple)
+  add_subdirectory(fuzz)
+endif()
+
+if(PIPPIN_FUZZ)
+  get_directory_property(targets BUILDSYSTEM_TARGETS)
+  pippin_precompile(0 ${targets})
 endif()

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the system packages that are missing, on Debian, Ubuntu or macOS.
-# Usage: install-packages.sh GROUP...    The groups are build, test, python, lint and cross.
+# Usage: install-packages.sh GROUP...    The groups are build, test, sanitize, python, lint and cross.
 set -euo pipefail
 
 # "a|b" means a, or b on a release that does not have a.
@@ -12,6 +12,7 @@ apt_packages() {
         nlohmann-json3-dev zlib1g-dev ;;
     test) echo curl mold libgmock-dev libgtest-dev gobjc++ libgnustep-base-dev libgl1 chromium ;;
     cross) echo g++-aarch64-linux-gnu googletest qemu-user ;;
+    sanitize) echo 'clang-16|clang' 'libclang-rt-16-dev|libclang-rt-dev' ;;
     python) echo python3-dev python3-venv ;;
     lint) echo git shellcheck 'clang-format-22|clang-format' 'clang-tidy-22|clang-tidy' ;;
   esac
@@ -21,6 +22,7 @@ brew_packages() {
   case $1 in
     build) echo ccache cmake ninja cli11 flatbuffers fmt highway minizip protozero xxhash nlohmann-json ;;
     test) echo googletest ;;
+    sanitize) echo llvm ;;
     python) echo python@3.12 ;;
     lint) echo shellcheck llvm ;;
   esac
@@ -91,11 +93,11 @@ install_with_brew() {
 
 lister=apt_packages
 [ "$(uname)" = Darwin ] && lister=brew_packages
-[ $# -gt 0 ] || die "name a group: build, test, python, lint or cross"
+[ $# -gt 0 ] || die "name a group: build, test, sanitize, python, lint or cross"
 packages=()
 for group in "$@"; do
   names=$("$lister" "$group")
-  [ -n "$names" ] || die "unknown group '$group'; the groups are build, test, python, lint and cross"
+  [ -n "$names" ] || die "unknown group '$group'; the groups are build, test, sanitize, python, lint and cross"
   for name in $names; do packages+=("$name"); done
 done
 
