@@ -8,6 +8,7 @@
 #include "compiler/shapes.h"
 #include "frontends/coreml/import.h"
 #include "io/npy.h"
+#include "io/stand_ins.h"
 #include "io/zip.h"
 #include "ir/ops/index.h"
 
@@ -257,6 +258,8 @@ Tensors read_inputs(const Model& model, const Function& function, const InputFil
     const std::string& name = parts.first;
     about_file(parts.second, [&] {
       const Bytes bytes = Bytes::map_file(parts.second);
+      require(bytes.size() > 0, "the file is empty\n  help: save or copy it again");
+      refuse_stand_in(bytes.view());
       if (is_zip(bytes.view())) {
         NamedTensors arrays = read_npz(bytes);
         require(name.empty() || arrays.size() == 1,

@@ -9,6 +9,7 @@
 #include "frontends/torch/import.h"
 #include "io/npy.h"
 #include "io/picture.h"
+#include "io/stand_ins.h"
 #include "io/zip.h"
 #include "mil/package.h"
 
@@ -21,15 +22,7 @@ constexpr std::string_view kFormats =
 // Downloads that went wrong, and files of other tools.
 void refuse_impostor(std::string_view bytes) {
   require(!bytes.empty(), "the file is empty\n  help: copy, download or export it again");
-  require(!bytes.starts_with("version https://git-lfs"),
-          "this is a Git LFS pointer, not the model\n  help: run `git lfs pull`, or download the "
-          "file itself");
-  std::string_view text = bytes.substr(0, 64);
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
-  require(
-      !text.starts_with("<!") && !text.starts_with("<html") && !text.starts_with("<HTML"),
-      "this is an HTML page, not a model\n  help: download the raw file, not the page about it");
+  refuse_stand_in(bytes);
   require(!is_npy(bytes) && !is_picture(bytes),
           "this is {}, not a model\n  help: name the model first, and pass inputs with -i",
           is_npy(bytes) ? "a NumPy array" : "a picture");

@@ -3,11 +3,13 @@
 #include <algorithm>
 
 #include "base/require.h"
+#include "io/stand_ins.h"
 #include "io/text.h"
 
 namespace pippin {
 
 std::vector<std::string> parse_labels(std::string_view contents) {
+  refuse_stand_in(contents);
   std::vector<std::string> labels;
   for (const std::string& line : text_lines(contents)) {
     std::string& label = labels.emplace_back(trimmed(line));

@@ -98,7 +98,7 @@ ZipArchive::ZipArchive(Bytes bytes) : bytes_(std::move(bytes)) {
   const auto take = [&](uint64_t size, std::string_view signature = "") {
     return record(bytes_, std::exchange(at, at + size), size, signature);
   };
-  uint64_t expanded_bytes = 0;
+  uint64_t expanded_bytes = 0, stored_bytes = 0;
   for (uint64_t i = 0; i < directory.entry_count; ++i) {
     const Bytes header = take(46, kDirectoryEntry);
     std::string name(take(header.load<uint16_t>(28)).view());
@@ -112,6 +112,11 @@ ZipArchive::ZipArchive(Bytes bytes) : bytes_(std::move(bytes)) {
     take(header.load<uint16_t>(32));  // The comment.
 
     if (name.ends_with('/')) continue;
+    // Entries that share their data would let a small archive stand for any amount of it.
+    require(entry.stored_size <= bytes_.size() - stored_bytes,
+            "with entry {} the zip archive lists more data than its {} bytes hold{}", quote(name),
+            bytes_.size(), kCopyAgain);
+    stored_bytes += entry.stored_size;
     if (entry.method != kStored) {
       require(entry.size <= kMaxExpandedBytes - expanded_bytes,
               "with entry {} this archive would expand past the limit of {} GiB\n"

@@ -3,9 +3,24 @@
 #include <algorithm>
 
 #include "base/require.h"
+#include "ir/limits.h"
 #include "ir/ops/core.h"
 
 namespace pippin {
+
+namespace {
+
+void require_within_limits(const TensorType& type) {
+  require(type.rank() <= kMaxRank, "rank {} is above the limit of {}", type.rank(), kMaxRank);
+  int64_t room = kMaxTensorElements;
+  for (const Dim& dim : type.shape) {
+    require(dim.upper_bound() >= 0, "the result {} has a negative size", type);
+    room /= std::max<int64_t>(dim.lower_bound(), 1);
+  }
+  require(room > 0, "{} has too many elements: the limit is 2^40", type);
+}
+
+}  // namespace
 
 struct NodeData {
   Op op;
@@ -186,13 +201,9 @@ Node Graph::append(Op op, Values inputs, SourceRef source) {
     input_types.push_back(input.type());
   }
   Types types = op.infer(input_types);
-  for (const TensorType& type : types) {
-    require(type.rank() <= kMaxRank, "rank {} is above the limit of {}", type.rank(), kMaxRank);
-    for (const Dim& dim : type.shape) {
-      require(dim.upper_bound() >= 0, "the result {} has a negative size", type);
-    }
-    if (type.shape.is_static()) element_count(type.shape.to_ints());  // Throws if it is too large.
-  }
+  for (const TensorType& type : types) require_within_limits(type);
+  require(std::ssize(nodes()) < kMaxGraphNodes, "the graph grows past the limit of {} nodes",
+          kMaxGraphNodes);
   return state_->add(std::move(op), std::move(inputs), std::move(types), std::move(source));
 }
 

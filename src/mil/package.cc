@@ -8,6 +8,7 @@
 #include "base/output_file.h"
 #include "base/package_folder.h"
 #include "base/require.h"
+#include "io/stand_ins.h"
 #include "io/zip.h"
 #include "mil/decode.h"
 #include "mil/json.h"
@@ -63,8 +64,7 @@ Bytes load(const FileLookup& files, const std::string& path) {
             "the file is missing\n  help: copy or download the whole package; a .gitignore often "
             "leaves out *.bin and *.mlmodel");
         require(file->size() > 0, "the file is empty\n  help: copy or download it again");
-        require(!file->view().starts_with("version https://git-lfs"),
-                "it is a Git LFS pointer, not the file itself\n  help: run `git lfs pull`");
+        refuse_stand_in(file->view());
         return *file;
       });
 }
@@ -179,30 +179,23 @@ Package read_among(const std::vector<std::string>& paths, const FileLookup& file
   return read_model(files, models[0]);
 }
 
-FileLookup files_under(const fs::path& folder) {
-  return [folder](const std::string& path) -> std::optional<Bytes> {
-    if (!is_present(folder / path)) return std::nullopt;
-    return Bytes::map_file(folder / path);
-  };
-}
-
 // A link may lead only to where the model's own file is, as it does in a download cache.
 FileLookup confined_files(const fs::path& folder, const fs::path& model) {
-  return [=](const std::string& path) {
-    if (is_present(folder / path)) {
-      const fs::path target = resolved(folder / path);
-      require(
-          is_within(target, resolved(folder)) || is_within(target, resolved(model).parent_path()),
-          "it is a link out of the package, so it is not read\n"
-          "  help: put the file itself there");
-    }
-    return files_under(folder)(path);
+  return [=](const std::string& path) -> std::optional<Bytes> {
+    if (!is_present(folder / path)) return std::nullopt;
+    const fs::path target = resolved(folder / path);
+    require(is_within(target, resolved(folder)) ||
+                (is_present(model) && is_within(target, resolved(model).parent_path())),
+            "it is a link out of the package, so it is not read\n"
+            "  help: put the file itself there");
+    return Bytes::map_file(folder / path);
   };
 }
 
 Package read_folder(const fs::path& folder) {
   if (is_present(folder / kCompiledModelFile)) refuse_compiled_model();
-  const std::string model = find_model(files_under(folder), "");
+  const fs::path usual_model = folder / kDataFolder / kItemFolder / kModelFile;
+  const std::string model = find_model(confined_files(folder, usual_model), "");
   return read_model(confined_files(folder, folder / model), model);
 }
 

@@ -15,16 +15,20 @@ namespace {
 using mil::Opset;
 
 // The value of an operand that may itself be a compressed weight.
-Tensor materialize(Value value, int depth = 0) {
-  constexpr int kMaxDepth = 16;
+Tensor materialize(Value value, int& nodes_left) {
   if (const Tensor* tensor = value.constant()) return *tensor;
   const Node node = value.producer();
-  require(depth < kMaxDepth && !node.inputs().empty() && node.op().regions().empty() &&
-              value.shape().is_static(),
+  require(--nodes_left >= 0 && !node.inputs().empty() && !node.op().info().binds_dims &&
+              node.op().symbols().empty(),
           "its operands must be constants");
   Tensors inputs;
-  for (const Value input : node.inputs()) inputs.push_back(materialize(input, depth + 1));
+  for (const Value input : node.inputs()) inputs.push_back(materialize(input, nodes_left));
   return eval::evaluate(node.op(), inputs)[value.index()];
+}
+
+Tensor materialize(Value value) {
+  int nodes_left = 64;  // A shared operand is computed at each use, which could multiply.
+  return materialize(value, nodes_left);
 }
 
 Tensor weight(Call& call, const std::string& name) { return materialize(call.input(name)); }

@@ -199,11 +199,10 @@ Value fill(Call& call, Builder& b, const Shape& shape) {
 // The number of elements from start to end.
 Dim range_length(Builder& b, Value start, Value end, Value step) {
   const std::optional<Shape> first = known_dims(start), last = known_dims(end);
-  const std::optional<double> stride = uniform_value(step);
-  require(stride != 0, "the step is 0");
-  if (first && last && stride) {
-    const Dim distance = *stride > 0 ? (*last)[0] - (*first)[0] : (*first)[0] - (*last)[0];
-    return max(ceil_div(distance, static_cast<int64_t>(std::abs(*stride))), 0);
+  const std::optional<Shape> stride = known_dims(step);
+  require(uniform_value(step) != 0, "the step is 0");
+  if (first && last && stride && stride->is_static()) {
+    return max(ceil_div((*last)[0] - (*first)[0], (*stride)[0]), 0);
   }
   const auto exact = [&](Value value) { return Term{b, value}.cast(DType::kF64); };
   const bool integral = is_integer(start.dtype());

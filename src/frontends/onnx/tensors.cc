@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/require.h"
+#include "io/stand_ins.h"
 
 namespace pippin::onnx {
 namespace {
@@ -232,12 +233,6 @@ Bytes TensorReader::external_bytes(const std::vector<KeyValue>& entries, uint64_
     }
   }
   const Bytes& data = external_file(location, offset + size);
-  if (data.size() < 1024 && data.view().starts_with("version https://git-lfs")) {
-    fail(
-        "its external data file {} is a Git LFS pointer, not the weights\n"
-        "  help: run `git lfs pull` in the repository, or download the file itself",
-        quote(location));
-  }
   require(offset + size <= data.size(),
           "it needs {} bytes at offset {} of external data file {}, which has only {}\n"
           "  help: download the data file again",
@@ -275,7 +270,11 @@ const Bytes& TensorReader::external_file(std::string_view location, uint64_t nee
           printable(path.string()), needed, quote(location));
   require_beside_model(path, model, location);
   const Bytes mapped = with_place([&] { return "external data file " + quote(location); },
-                                  [&] { return Bytes::map_file(path.string()); });
+                                  [&] {
+                                    Bytes file = Bytes::map_file(path.string());
+                                    refuse_stand_in(file.view());
+                                    return file;
+                                  });
   return external_files_.emplace(location, mapped).first->second;
 }
 

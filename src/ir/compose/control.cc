@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/require.h"
+#include "ir/limits.h"
 #include "ir/ops/control.h"
 
 namespace pippin {
@@ -48,6 +49,28 @@ bool widen_carried_types(Builder& b, Types& types, const Values& initial, const 
   return widened;
 }
 
+// Counts the bodies built for an outermost loop and all that it holds.
+class LoopNest {
+ public:
+  LoopNest() {
+    if (depth_++ == 0) bodies_ = 0;
+  }
+  LoopNest(const LoopNest&) = delete;
+  LoopNest& operator=(const LoopNest&) = delete;
+  ~LoopNest() { --depth_; }
+
+  static void count_body() {
+    require(++bodies_ <= kMaxLoopBodiesInNest,
+            "its nested loops expand past the limit of {} bodies\n"
+            "  help: flatten the control flow and export again",
+            kMaxLoopBodiesInNest);
+  }
+
+ private:
+  static inline thread_local int64_t depth_ = 0;
+  static inline thread_local int64_t bodies_ = 0;
+};
+
 }  // namespace
 
 Values build_if(Builder& b, Value condition, const BranchBuilder& then_branch,
@@ -88,7 +111,9 @@ Values build_loop(Builder& b, Value limit, Value go_on, const Values& carried,
   for (const Value value : carried) types.push_back(value.type());
 
   Loop op{nullptr, static_cast<int>(carried.size()), {}};
+  const LoopNest nest;
   while (!op.body) {
+    LoopNest::count_body();
     Graph graph;
     Builder inner(graph, b);
     const Value iteration = inner.input("iteration", {DType::kI64, {}});

@@ -48,6 +48,9 @@ TensorType GridSample::infer(const TensorType& x, const TensorType& grid) const 
   require(x.rank() >= 3 && grid.rank() == x.rank() && may_equal(grid.shape[0], x.shape[0]) &&
               may_equal(grid.shape.back(), x.rank() - 2),
           "grid {} must be [batch, positions..., one coordinate per spatial axis of {}]", grid, x);
+  constexpr int kMaxSpatialAxes = 5;  // Each multiplies the elements that one point reads.
+  require(x.rank() - 2 <= kMaxSpatialAxes, "cannot sample {}: the limit is {} spatial axes", x,
+          kMaxSpatialAxes);
   require(x.shape.from(2).element_count() != 0, "cannot sample the empty {}", x);
   return {x.dtype, concat(x.shape.before(2), grid.shape.before(grid.rank() - 1).from(1))};
 }

@@ -1,5 +1,6 @@
 #include "ir/ops/window.h"
 
+#include "ir/limits.h"
 #include "ir/ops/checks.h"
 
 namespace pippin {
@@ -18,7 +19,30 @@ void check_window(const Window& window, const TensorType& x, const Shape& kernel
     require(kernel[i].upper_bound() > 0 && window.strides[i] > 0 && window.dilations[i] > 0,
             "kernel {}, strides {} and dilations {} must be positive", kernel, window.strides,
             window.dilations);
+    for (const Dim& size : Shape{kernel[i], window.strides[i], window.dilations[i],
+                                 window.pads_before[i], window.pads_after[i]}) {
+      require(size.lower_bound() <= INT32_MAX && size.upper_bound() >= -INT32_MAX,
+              "its window has a size, stride, dilation or pad of {}; the limit is {}", size,
+              INT32_MAX);
+    }
   }
+}
+
+// Kernels count positions in the padded input, and visit all of a window however little of it
+// covers the input.
+void check_overhang(const Window& window, const TensorType& x, const Shape& kernel) {
+  constexpr double kMaxOverhang = 1 << 16;
+  const auto least = [](const Dim& size) { return std::max<double>(size.lower_bound(), 1); };
+  double padded = least(x.shape[0]) * least(x.shape[1]), overhang = 1;
+  for (int i = 0; i < window.rank(); ++i) {
+    const Dim& size = x.shape[2 + i];
+    padded *= least(window.pads_before[i] + size + window.pads_after[i]);
+    overhang *= std::max(least(kernel[i]) / std::max<double>(size.upper_bound(), 1), 1.0);
+  }
+  require(padded <= kMaxTensorElements, "with pads {} and {}, {} has too many elements",
+          window.pads_before, window.pads_after, x);
+  require(overhang <= kMaxOverhang, "kernel {} is over {} times as large as the input {}", kernel,
+          kMaxOverhang, x);
 }
 
 Dim reach(const Window& window, const Shape& kernel, int i) {
@@ -29,6 +53,7 @@ Dim reach(const Window& window, const Shape& kernel, int i) {
 Shape window_positions(const Window& window, const TensorType& x, const Shape& kernel,
                        bool ceil_mode) {
   check_window(window, x, kernel);
+  check_overhang(window, x, kernel);
   Shape positions;
   for (int i = 0; i < window.rank(); ++i) {
     require(window.pads_before[i].upper_bound() >= 0 && window.pads_after[i].upper_bound() >= 0,
@@ -94,6 +119,7 @@ TensorType ConvTranspose::infer(const TensorType& x, const TensorType& weight,
     shape.push_back((x.shape[2 + i] - 1) * window.strides[i] + reach(window, kernel, i) -
                     window.pads_before[i] - window.pads_after[i]);
   }
+  check_overhang(window, {x.dtype, shape}, kernel);
   return {x.dtype, shape};
 }
 

@@ -67,6 +67,7 @@ def test_archive_of_two_packages_is_refused(package):
         (None, "missing"),
         (b"", "empty"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"<!DOCTYPE html><title>Sign in</title>", "HTML page"),
     ],
 )
 def test_absent_file_is_named(package, name, contents, cause):
@@ -124,3 +125,16 @@ def test_doubles_cross_the_interface(package):
         feature.type.multiArrayType.dataType = feature.type.multiArrayType.DOUBLE
     (package / MODEL).write_bytes(spec.SerializeToString())
     assert_agrees(run(package, {"x": X.astype(np.float64)}), {"y": (X @ W.T).astype(np.float64)})
+
+
+def test_the_manifest_may_not_lie_outside_the_package(package):
+    manifest = package / "Manifest.json"
+    manifest.symlink_to(manifest.rename(package.parent / "elsewhere.json"))
+    assert "link out of the package" in refusal("run", package)
+
+
+@pytest.mark.parametrize("start", ["../", "/"])
+def test_the_manifest_may_not_name_a_model_outside_the_package(package, start):
+    manifest = package / "Manifest.json"
+    manifest.write_text(manifest.read_text().replace('"path": "', f'"path": "{start}../'))
+    assert "leads out of the package" in refusal("run", package)

@@ -242,6 +242,7 @@ def test_external_data_in_a_download_cache(tmp_path):
         (None, "needs 56 bytes"),
         (bytes(55), "needs 48 bytes at offset 8"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64, "Git LFS"),
+        (b"<!DOCTYPE html>" + b" " * 1000, "HTML page"),
     ],
 )
 def test_external_data_missing_or_short(contents, cause, tmp_path):

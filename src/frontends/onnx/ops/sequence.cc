@@ -1,12 +1,11 @@
 // Sequences and optionals, which are resolved while importing.
 #include "frontends/onnx/ops/families.h"
 #include "frontends/onnx/ops/operands.h"
+#include "ir/limits.h"
 #include "ir/ops/index.h"
 
 namespace pippin::onnx {
 namespace {
-
-constexpr int64_t kMaxLength = 1 << 16;
 
 void bind_sequence(OnnxNode& n, int output, Values items) {
   n.bind(output, Datum{.sequence = std::move(items)});
@@ -45,7 +44,8 @@ void import_split_to_sequence(OnnxNode& n, Builder& b) {
   } else {
     const Dim part = given ? read_size(b, given, 1) : 1;
     const int64_t count = static_size(ceil_div(x.dim(axis), part), "the length of a sequence");
-    require(count <= kMaxLength, "a sequence of {} tensors is too long", count);
+    require(count <= kMaxSplitPieces, "a sequence of {} tensors is too long; the limit is {}",
+            count, kMaxSplitPieces);
     for (int64_t i = 0; i < count; ++i) sizes.push_back(min(part, x.dim(axis) - part * i));
   }
   Values parts = split(b, x, axis, sizes);

@@ -2,13 +2,11 @@
 #include <algorithm>
 
 #include "frontends/torch/aten/common.h"
+#include "ir/limits.h"
 #include "ir/ops/index.h"
 
 namespace pippin::torch {
 namespace {
-
-// A list of views costs memory that no data in the file stands behind.
-constexpr int64_t kMaxPieces = 1 << 20;
 
 Operand alias(Call& c) { return c["self"]; }
 
@@ -196,7 +194,8 @@ Operands pieces(Call& c, const Shape& sizes) {
 
 int64_t piece_count(const Dim& count) {
   const int64_t value = fixed(count, "the number of pieces");
-  require(0 <= value && value <= kMaxPieces, "cannot make {} pieces", value);
+  require(0 <= value && value <= kMaxSplitPieces, "cannot make {} pieces; the limit is {}", value,
+          kMaxSplitPieces);
   return value;
 }
 

@@ -210,7 +210,7 @@ struct Patches {
     for (int i = 0; i < 2; ++i) {
       require(window.strides[i] > 0, "the stride is {}", window.strides);
       padded.push_back(picture[i] + pads[i + 2] * 2);
-      const Dim span = Dim(window.dilations[i]) * (kernel[i] - 1) + 1;
+      const Dim span = (Dim(kernel[i]) - 1) * window.dilations[i] + 1;
       const Dim count = floor_div(padded[i] - span, window.strides[i]) + 1;
       const Value within = iota(c.b, kernel[i]) * c.b.dim(window.dilations[i]);
       const Value between = iota(c.b, count) * c.b.dim(window.strides[i]);

@@ -30,15 +30,30 @@ void require_sound(bool is_sound, std::string_view what, uint64_t position) {
 
 }  // namespace
 
-FlatTable::FlatTable(Bytes buffer, uint64_t position)
-    : buffer_(std::move(buffer)), position_(position) {
-  require_sound(verifier(buffer_).VerifyTableStart(address(buffer_, position)), "table", position);
-}
-
 FlatTable FlatTable::root(const Bytes& buffer) {
+  constexpr uint64_t kMaxSharing = 64;
   FlatTable start;
   start.buffer_ = buffer;
-  return {buffer, start.follow(0)};
+  start.budget_ = std::make_shared<uint64_t>(kMaxSharing * buffer.size());
+  return start.at(start.follow(0));
+}
+
+FlatTable FlatTable::at(uint64_t position) const {
+  require_sound(verifier(buffer_).VerifyTableStart(address(buffer_, position)), "table", position);
+  FlatTable table = *this;
+  table.position_ = position;
+  return table;
+}
+
+Bytes FlatTable::counted_bytes(int field, size_t element_size) const {
+  Bytes found = bytes(field, element_size);
+  if (found.size() == 0) return found;
+  require(found.size() <= *budget_,
+          "the file is damaged: by byte {} it refers to far more than it holds\n"
+          "  help: download or export it again",
+          position_);
+  *budget_ -= found.size();
+  return found;
 }
 
 uint64_t FlatTable::locate(int field, size_t size) const {
@@ -69,14 +84,14 @@ Bytes FlatTable::bytes(int field, size_t element_size) const {
 
 FlatTable FlatTable::table(int field) const {
   const uint64_t reference = locate(field, sizeof(uoffset_t));
-  return reference == 0 ? FlatTable() : FlatTable(buffer_, follow(reference));
+  return reference == 0 ? FlatTable() : at(follow(reference));
 }
 
 std::vector<FlatTable> FlatTable::tables(int field) const {
-  const Bytes references = bytes(field, sizeof(uoffset_t));
+  const Bytes references = counted_bytes(field, sizeof(uoffset_t));
   std::vector<FlatTable> result;
   for (size_t i = 0; i < references.size(); i += sizeof(uoffset_t)) {
-    result.push_back(FlatTable(buffer_, follow(references.data() - buffer_.data() + i)));
+    result.push_back(at(follow(references.data() - buffer_.data() + i)));
   }
   return result;
 }

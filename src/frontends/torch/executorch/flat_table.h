@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string_view>
 #include <vector>
 
@@ -27,24 +28,28 @@ class FlatTable {
   // A vector of T, each converted to As.
   template <class T, class As = int64_t>
   std::vector<As> scalars(int field) const {
-    const Bytes elements = bytes(field, sizeof(T));
+    const Bytes elements = counted_bytes(field, sizeof(T));
     std::vector<As> values;
     for (size_t i = 0; i < elements.size(); i += sizeof(T)) values.push_back(elements.load<T>(i));
     return values;
   }
 
   Bytes bytes(int field, size_t element_size = 1) const;
-  std::string_view text(int field) const { return bytes(field).view(); }
+  std::string_view text(int field) const { return counted_bytes(field, 1).view(); }
   FlatTable table(int field) const;
   std::vector<FlatTable> tables(int field) const;
 
  private:
-  FlatTable(Bytes buffer, uint64_t position);
+  FlatTable at(uint64_t position) const;
+  Bytes counted_bytes(int field, size_t element_size) const;
   uint64_t locate(int field, size_t size) const;
   uint64_t follow(uint64_t position) const;
 
   Bytes buffer_;
   uint64_t position_ = 0;
+  // Tables may share lists and text, so a small file could spell a huge program. This is how many
+  // more bytes of those may be read from the whole buffer.
+  std::shared_ptr<uint64_t> budget_;
 };
 
 }  // namespace pippin::torch
