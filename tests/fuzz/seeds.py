@@ -1,5 +1,6 @@
 """Small sound files of every format, made once by the other tests' builders."""
 
+import functools
 import gc
 import io
 import itertools
@@ -118,7 +119,10 @@ def torch_modules():
 def lean_archive(entries):
     """Without what Pippin never reads, on which changes would be wasted."""
 
-    def lean(fields):
+    def lean(text, fields):
+        if "tensor_values" in fields:
+            records = fields["tensor_values"].items()
+            fields["tensor_values"] = {k: v for k, v in records if text.count(f'"{k}"') > 1}
         metadata = {"metadata": {}} if "metadata" in fields else {}
         unread = {"device", "requires_grad", "is_hop_single_tensor_return", "guards_code"}
         return {key: value for key, value in fields.items() if key not in unread} | metadata
@@ -126,7 +130,8 @@ def lean_archive(entries):
     kept = {}
     for name, data in entries.items():
         if name.endswith(".json"):
-            data = json.dumps(json.loads(data, object_hook=lean), separators=(",", ":"))
+            tree = json.loads(data, object_hook=functools.partial(lean, data.decode()))
+            data = json.dumps(tree, separators=(",", ":"))
         if name.endswith((".json", "archive_format")) or "/data/weights/" in name:
             kept[name] = data
     return zipped(kept)
