@@ -1,11 +1,33 @@
 // Decoding PNG and JPEG files.
 #include <algorithm>
 #include <climits>
+#include <cstring>
 #include <memory>
+#include <new>
 
 #include "base/require.h"
 #include "io/picture.h"
 
+namespace {
+
+// Zeroed, since the decoder reads tables and rows that a damaged file never fills.
+void* allocate_zeroed(size_t size) { return new (std::nothrow) char[size](); }
+
+void release(void* memory) { delete[] static_cast<char*>(memory); }
+
+void* reallocate(void* old, size_t old_size, size_t size) {
+  void* memory = allocate_zeroed(size);
+  if (!memory || !old) return memory;
+  std::memcpy(memory, old, std::min(old_size, size));
+  release(old);
+  return memory;
+}
+
+}  // namespace
+
+#define STBI_MALLOC allocate_zeroed
+#define STBI_REALLOC_SIZED reallocate
+#define STBI_FREE release
 #define STB_IMAGE_IMPLEMENTATION
 #define STB_IMAGE_STATIC
 #define STBI_ONLY_JPEG
@@ -105,6 +127,28 @@ Tensor upright(const Tensor& pixels, int orientation) {
        printable(reason));
 }
 
+// Before release 2.28 the decoder writes past a Huffman table that lists too many codes. Tables may
+// follow any scan, so this visits every segment.
+void check_huffman_tables(std::string_view file) {
+  constexpr uint64_t kTables = 0xC4, kFirstRestart = 0xD0, kEndOfImage = 0xD9, kHeadBytes = 17;
+  for (uint64_t at = file.find('\xFF'); at < file.size(); at = file.find('\xFF', at)) {
+    const uint64_t marker = number_at(file, ++at, 1);
+    if (marker == kEndOfImage) return;
+    if (marker == 0 || marker == 0xFF || (kFirstRestart <= marker && marker < kEndOfImage))
+      continue;
+    const uint64_t end = at + 1 + number_at(file, at + 1, 2);
+    for (uint64_t table = at + 3; marker == kTables && table < end;) {
+      uint64_t codes = 0;
+      for (uint64_t i = 1; i < kHeadBytes; ++i) codes += number_at(file, table + i, 1);
+      if (codes > 256 || table + kHeadBytes + codes > end) {
+        reject_undecodable(fmt::format("its Huffman table at byte {} is damaged", table));
+      }
+      table += kHeadBytes + codes;
+    }
+    at = end;
+  }
+}
+
 Tensor decode(std::string_view file) {
   require(file.size() <= INT_MAX, "a picture file may be at most {}", byte_size(INT_MAX));
   const auto* data = reinterpret_cast<const stbi_uc*>(file.data());
@@ -141,6 +185,7 @@ Tensor read_picture(const Bytes& bytes) {
   if (parts.scans.find("\xFF\xD9") == std::string_view::npos) {
     reject_undecodable(fmt::format("it is cut short at byte {}", file.size()));
   }
+  check_huffman_tables(file);
   return upright(decode(file), exif_orientation(parts.exif));
 }
 

@@ -70,6 +70,14 @@ TEST(Picture, RefusesBrokenAndHugeFiles) {
   EXPECT_TRUE(refuses([&] { grey_levels(huge); }, "20000x20000, and the limit is 128"));
 }
 
+TEST(Picture, RefusesAnOverfullHuffmanTableWhereverItLies) {
+  const std::string table = "\xFF\xC4\x10\x03\0"s + std::string(16 + 16 * 255, '\xFF');
+  for (const size_t place : {size_t{2}, grey_jpeg().size() - 2}) {
+    EXPECT_TRUE(refuses([&] { grey_levels(grey_jpeg().insert(place, table)); },
+                        "Huffman table at byte " + std::to_string(place + 4)));
+  }
+}
+
 TEST(PictureToTensor, LaysOutChannelsFirstOrLast) {
   EXPECT_TRUE(identical(picture_to_tensor(two_pixels(), DType::kU8, {-1, 3, -1, -1}),
                         Tensor::of<uint8_t>({1, 3, 1, 2}, {10, 40, 20, 50, 30, 60})));
