@@ -1,6 +1,7 @@
 #include "eval/interpreter.h"
 
 #include "base/require.h"
+#include "eval/bound_sizes.h"
 #include "eval/evaluate.h"
 #include "ir/ops/control.h"
 #include "ir/ops/core.h"
@@ -78,6 +79,8 @@ Tensors run_node(Node node, std::span<const Tensor> inputs, Bindings& bindings,
                       } else if (const Constant* constant = node.as<Constant>()) {
                         results = {constant->value};
                       } else {
+                        if (!node.op().info().binds_dims)
+                          require_bound(node.op().symbols(), bindings);
                         results = evaluate(node.op().substitute(bindings), inputs);
                       }
                       if (node.op().info().binds_dims) bind_symbols(node, results, bindings);

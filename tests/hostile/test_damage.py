@@ -106,7 +106,8 @@ def test_damage_gives_a_result_or_a_refusal_with_its_cause(kind, count, tmp_path
             faults.append(f"{number}, from {seed.name}: {result.returncode} {result.stderr}")
     assert not faults, "\n".join(faults)
     print(f"{kind}: {refused} of {count} refused")
-    assert 0 < refused < count
+    assert refused > 0
+    assert any(capped(*command, seed).returncode == 0 for seed in sound)
 
 
 def test_the_sweep_gets_past_the_index_hash():

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/thread_pool.h"
+#include "eval/bound_sizes.h"
 #include "eval/fold.h"
 #include "eval/interpreter.h"
 #include "runtime/cpu/planner.h"
@@ -85,6 +86,7 @@ class PlanCache : public Runner {
   Entry make_entry(std::span<const Tensor> inputs, const Bindings& given) const {
     Bindings bindings = given;
     bind_inputs(graph_, inputs, bindings);
+    eval::require_bound(symbols_, bindings);
     Entry entry{.plan = symbols_.empty()
                             ? plan(graph_)
                             : plan(eval::specialize(graph_, bindings, eval::fold_small))};

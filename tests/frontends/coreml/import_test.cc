@@ -95,6 +95,22 @@ TEST(CoreMlImport, HoldsDeclaredTypesToInferredOnes) {
   EXPECT_TRUE(is_refused(package, "declared fp16[2,3]"));
 }
 
+TEST(CoreMlImport, DoesNotComputeASharedOperandOfAWeightWithoutEnd) {
+  const mil::Type type{.dtype = DType::kF32, .shape = {100'000}};  // Too large to be folded.
+  mil::Package package = doubling(type, Opset::kCoreML8);
+  mil::Operation ones = operation("const", {}, {{"w", type}});
+  ones.attributes["val"] = {.type = type, .tensor = Tensor::full(DType::kF32, type.shape, 1)};
+  std::vector<mil::Operation> operations = {ones};
+  std::string last = "w";
+  for (int i = 0; i < 15; ++i, last += "w") {
+    operations.push_back(operation("add", {{"x", last}, {"y", last}}, {{last + "w", type}}));
+  }
+  operations.push_back(operation("constexpr_sparse_to_dense",
+                                 {{"mask", "w"}, {"nonzero_data", last}}, {{"y", type}}));
+  package.functions[0].body.operations = operations;
+  EXPECT_TRUE(is_refused(package, "its operands must be constants"));
+}
+
 TEST(CoreMlImport, RefusesRatherThanGuesses) {
   const auto changed = [](const std::function<void(mil::Operation&)>& change) {
     mil::Package package = doubling({.shape = {2}}, Opset::kCoreML5);
