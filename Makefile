@@ -59,6 +59,8 @@ check-all: test sanitize
 	$(PYTEST) -m slow
 	cmake --preset tsan && cmake --build build-tsan && ctest --preset tsan
 	$(MAKE) fuzz FUZZ_SECONDS=15
+	tools/cross-check.sh neon
+	tools/cross-check.sh macos
 
 clean:
 	rm -rf build build-*
