@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <new>
+#include <utility>
 
 namespace pippin::fuzz {
 namespace {
@@ -22,8 +23,8 @@ void* or_throw(void* memory) {
 
 }  // namespace
 
-SizeLimit::SizeLimit() { max_bytes = 4 << 20; }
-SizeLimit::~SizeLimit() { max_bytes = SIZE_MAX; }
+SizeLimit::SizeLimit(size_t bytes) : outer_bytes_(std::exchange(max_bytes, bytes)) {}
+SizeLimit::~SizeLimit() { max_bytes = outer_bytes_; }
 CountLimit::CountLimit(int64_t count) { allocations_left = count; }
 CountLimit::~CountLimit() { allocations_left = -1; }
 

@@ -2,15 +2,19 @@
 // memory or of looping, so here it runs out of memory early, which Pippin reports as an error.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace pippin::fuzz {
 
-// While one of these lives, a large allocation fails.
+// While one of these lives, an allocation of more than `bytes` fails.
 class SizeLimit {
  public:
-  SizeLimit();
+  explicit SizeLimit(size_t bytes);
   ~SizeLimit();
+
+ private:
+  size_t outer_bytes_;
 };
 
 // While one of these lives, the `count`th allocation fails. Every turn of a loop allocates.

@@ -94,8 +94,8 @@ void try_arrays(const Bytes& file) {
 }
 
 void try_picture(const Bytes& file) {
-  const Tensor pixels = read_picture(file);
-  if (pixels.size() < kMaxFlops) picture_to_tensor(pixels, DType::kF32, {1, 3, 5, -1});
+  const SizeLimit limit(32 << 10);  // A megapixel takes seconds in this build.
+  picture_to_tensor(read_picture(file), DType::kF32, {1, 3, 5, -1});
 }
 
 void try_text(const Bytes& file) {
@@ -141,7 +141,7 @@ extern "C" int LLVMFuzzerInitialize(const int* argc, char*** argv) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const Bytes file(std::string(data, data + size));
-  const SizeLimit limit;
+  const SizeLimit limit(4 << 20);
   attempt([&] { target->read(file); });
   return 0;
 }
