@@ -5,6 +5,7 @@
 
 #include "analysis/json.h"
 #include "analysis/verify.h"
+#include "base/quote_path.h"
 #include "base/require.h"
 #include "compiler/compile.h"
 #include "compiler/summary.h"
@@ -78,7 +79,7 @@ bool names_package(std::string_view path) {
   require(name.ends_with(".mlpackage") || path.ends_with(".pippin"),
           "cannot tell what to write to {}\n  help: end the name in .mlpackage for Xcode, or in "
           ".pippin for Pippin's runtime",
-          quote(path));
+          quote_path(path));
   return name.ends_with(".mlpackage");
 }
 

@@ -4,6 +4,7 @@
 
 #include "analysis/load.h"
 #include "base/output_file.h"
+#include "base/quote_path.h"
 #include "base/require.h"
 #include "frontends/torch/import.h"
 
@@ -15,7 +16,7 @@ namespace fs = std::filesystem;
 void make_folder(const fs::path& path) {
   std::error_code error;
   fs::create_directories(path, error);
-  require(!error, "cannot make the folder {}: {}", quote(path.string()), error.message());
+  require(!error, "cannot make the folder {}: {}", quote_path(path.string()), error.message());
 }
 
 // The rest of a delegate's files are ExecuTorch's own.

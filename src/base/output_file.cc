@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "base/interrupts.h"
+#include "base/quote_path.h"
 #include "base/require.h"
 
 namespace pippin {
@@ -31,7 +32,7 @@ std::string final_name(const std::string& path) {
 [[noreturn]] void fail_to_write(const std::string& path) {
   const int error = errno;
   const bool is_full = error == ENOSPC || error == EDQUOT || error == EFBIG;
-  fail("cannot write {}: {}{}", quote(final_name(path)), std::strerror(error),
+  fail("cannot write {}: {}{}", quote_path(final_name(path)), std::strerror(error),
        is_full ? "\n  help: make room, or write to another disk" : "");
 }
 
@@ -105,12 +106,12 @@ StagedOutput::StagedOutput(std::string destination) : destination_(std::move(des
     if (!error) destination_ = target;
   }
   require(!fs::is_other(fs::status(destination_, error)),
-          "cannot write {}: it is a pipe or device\n  help: name a file", quote(destination_));
+          "cannot write {}: it is a pipe or device\n  help: name a file", quote_path(destination_));
   fs::path folder = fs::path(destination_).parent_path();
   if (folder.empty()) folder = ".";
   require(fs::is_directory(folder, error),
-          "cannot write {}: there is no folder {}\n  help: create it first", quote(destination_),
-          quote(folder.native()));
+          "cannot write {}: there is no folder {}\n  help: create it first",
+          quote_path(destination_), quote_path(folder.native()));
   if (access(folder.c_str(), W_OK) != 0) fail_to_write(destination_);
   staged_ = unused_name_in(folder);
   destinations.emplace(staged_, destination_);
@@ -130,7 +131,7 @@ void StagedOutput::commit() {
   const char* destination = destination_.c_str();
   if (std::rename(staged, destination) == 0) return;
   if (errno != ENOTEMPTY && errno != EEXIST) fail_to_write(destination_);
-  require(fs::is_directory(staged_), "cannot write {}: it is a folder", quote(destination_));
+  require(fs::is_directory(staged_), "cannot write {}: it is a folder", quote_path(destination_));
 
   // A folder is in the way. Either path leaves it under `staged_`, for the destructor to remove.
   if (exchange_paths(staged, destination)) return;

@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "base/output_file.h"
+#include "base/quote_path.h"
 #include "base/require.h"
 
 namespace pippin {
@@ -54,7 +55,7 @@ void write_package_folder(const std::string& folder, std::string_view specificat
   const fs::path weights = items / kWeightFile;
   std::error_code error;
   fs::create_directories(weights.parent_path(), error);
-  require(!error, "cannot write {}: {}", quote(folder), error.message());
+  require(!error, "cannot write {}: {}", quote_path(folder), error.message());
 
   write_file(fs::path(folder) / kManifestFile, manifest(specification));
   write_file(items / kModelFile, specification);

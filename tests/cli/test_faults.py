@@ -30,7 +30,7 @@ def snapshot(folder):
 @pytest.fixture
 def old_output(tmp_path, suffix):
     """Alone in its folder, and unlike what compiling FRUIT gives."""
-    path = tmp_path / "out" / f"model{suffix}"
+    path = tmp_path / ("long" * 40) / f"model{suffix}"  # Messages must give all of it.
     path.parent.mkdir()
     pippin("compile", save(make_model([node("Relu", "x")], {"x": floats(2)}), tmp_path), "-o", path)
     return path

@@ -12,6 +12,7 @@
 
 #include "base/bytes.h"
 #include "base/output_file.h"
+#include "base/quote_path.h"
 #include "base/require.h"
 
 namespace pippin::apple {
@@ -34,7 +35,7 @@ class FolderLock {
  public:
   FolderLock(const fs::path& folder, int kind)
       : file_(open((folder / kLockFile).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0644)) {
-    require(file_ >= 0, "cannot use the cache in {}: {}", quote(folder.native()),
+    require(file_ >= 0, "cannot use the cache in {}: {}", quote_path(folder.native()),
             std::strerror(errno));
     while (flock(file_, kind) != 0 && errno == EINTR) continue;
   }
@@ -113,7 +114,7 @@ void ModelCache::use(uint64_t key, const Compile& compile, const Load& load) con
   const fs::path entry = folder / fmt::format("{:016x}{}", key, kEntryEnding);
   std::error_code error;
   fs::create_directories(folder / kStagingFolder, error);
-  require(!error, "cannot make the cache folder {}: {}", quote(folder_), error.message());
+  require(!error, "cannot make the cache folder {}: {}", quote_path(folder_), error.message());
   {
     const FolderLock lock(folder, LOCK_SH);
     if (try_load(entry, load)) return;
