@@ -70,6 +70,17 @@ std::string_view png_exif(std::string_view file) {
   return {};
 }
 
+// Such chunks are allowed, but the decoder would copy one that comes first to a null pointer.
+std::string without_empty_png_data(std::string_view file) {
+  std::string kept(kPngMagic);
+  for (file = from(file, kPngMagic.size()); !file.empty();) {
+    const std::string_view chunk = file.substr(0, number_at(file, 0, 4) + 12);
+    if (!chunk.starts_with("\0\0\0\0IDAT"sv)) kept += chunk;
+    file.remove_prefix(chunk.size());
+  }
+  return kept;
+}
+
 struct JpegParts {
   std::string_view exif;
   std::string_view scans;  // From the first scan to the end of the file.
@@ -178,7 +189,9 @@ bool is_picture(std::string_view bytes) {
 Tensor read_picture(const Bytes& bytes) {
   const std::string_view file = bytes.view();
   require(is_picture(file), "this is neither a PNG nor a JPEG file\n  help: convert it to one");
-  if (file.starts_with(kPngMagic)) return upright(decode(file), exif_orientation(png_exif(file)));
+  if (file.starts_with(kPngMagic)) {
+    return upright(decode(without_empty_png_data(file)), exif_orientation(png_exif(file)));
+  }
 
   const JpegParts parts = split_jpeg(file);
   // The decoder would make up the missing rows.

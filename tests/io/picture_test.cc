@@ -70,6 +70,12 @@ TEST(Picture, RefusesBrokenAndHugeFiles) {
   EXPECT_TRUE(refuses([&] { grey_levels(huge); }, "20000x20000, and the limit is 128"));
 }
 
+TEST(Picture, DecodesAPngThatBeginsWithEmptyData) {
+  const size_t first_data = grey_png().find("IDAT") - 4;
+  const std::string file = grey_png().insert(first_data, "\0\0\0\0IDAT\x35\xAF\x06\x1E"s);
+  EXPECT_TRUE(identical(grey_levels(file), grey_levels(grey_png())));
+}
+
 TEST(Picture, RefusesAnOverfullHuffmanTableWhereverItLies) {
   const std::string table = "\xFF\xC4\x10\x03\0"s + std::string(16 + 16 * 255, '\xFF');
   for (const size_t place : {size_t{2}, grey_jpeg().size() - 2}) {
