@@ -10,7 +10,6 @@ import hashlib
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -19,7 +18,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from engines import BUILD, ENGINES
+from commands import BINARY, CommandError, run
+from engines import ENGINES
 from numpy.typing import NDArray
 from report import BASELINE, PIPPIN, Row, Startup, chart, latency_table, startup_table
 from worker import EngineError, Worker
@@ -28,12 +28,6 @@ HERE = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("PIPPIN_CACHE", Path.home() / ".cache" / "pippin"))
 TOLERANCE = 3e-4  # Of an output's largest magnitude.
 PEER_TOLERANCE = 1e-2  # Some peers approximate GELU; they are timed all the same.
-
-
-def output_of(*command: object) -> str:
-    return subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, check=True
-    ).stdout
 
 
 @dataclass
@@ -49,8 +43,8 @@ class Model:
         return Worker(engine, self.path.resolve(), self.inputs, threads, folder)
 
     def gflop(self) -> float:
-        command = [BUILD / "pippin", "bench", self.path, "-i", self.inputs, "--profile", "--json"]
-        report = json.loads(output_of(*command, "--runs", 1, "--warmup", 0))
+        command = [BINARY, "bench", self.path, "-i", self.inputs, "--profile", "--json"]
+        report = json.loads(run(*command, "--runs", 1, "--warmup", 0).output)
         return float(sum(step["flops"] for step in report.get("profile", []))) / 1e9
 
 
@@ -133,9 +127,9 @@ def fma_peak(scratch: Path) -> float | None:
     """GFLOP/s of one core, or None if there is no C compiler to find out with."""
     try:
         flags = ["-O2", "-march=native", "-ffp-contract=fast"]
-        output_of("cc", *flags, HERE / "fma_peak.c", "-o", scratch / "fma_peak")
-        return float(output_of(scratch / "fma_peak"))
-    except (subprocess.CalledProcessError, OSError):
+        run("cc", *flags, HERE / "fma_peak.c", "-o", scratch / "fma_peak")
+        return float(run(scratch / "fma_peak").output)
+    except (CommandError, OSError):
         return None
 
 
