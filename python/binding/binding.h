@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -16,6 +17,8 @@ namespace nb = nanobind;
 
 using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using NamedArrays = std::vector<std::pair<std::string, Array>>;
+// For every argument that names a file: unlike a std::string, it takes a name that is not UTF-8.
+using Path = std::filesystem::path;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 // Views of the arrays, which must outlive them.

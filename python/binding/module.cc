@@ -66,7 +66,7 @@ void bind_file(nb::module_& module) {
                    })
       .def("describe", describe_function);
 
-  module.def("load_path", [](const std::string& path) { return load_model(path); }, WithoutGil());
+  module.def("load_path", [](const Path& path) { return load_model(path.native()); }, WithoutGil());
   module.def("load_bytes", [](const nb::bytes& contents, const std::string& name) {
     const std::string_view bytes(contents.c_str(), contents.size());
     const nb::gil_scoped_release released;
@@ -74,9 +74,9 @@ void bind_file(nb::module_& module) {
   });
 }
 
-int run_command_line(const std::vector<std::string>& arguments) {
+int run_command_line(const std::vector<Path>& arguments) {
   std::vector<const char*> argv;
-  for (const std::string& argument : arguments) argv.push_back(argument.c_str());
+  for (const Path& argument : arguments) argv.push_back(argument.c_str());
   return cli::main(static_cast<int>(argv.size()), argv.data());
 }
 

@@ -18,10 +18,10 @@ struct RunOptions {
   int threads = 0;
   bool simulate = false;
   int compute_units = static_cast<int>(ComputeUnits::kAll);
-  std::string cache_folder;
+  Path cache_folder;
 
   SessionOptions resolve() const {
-    const CoreMlOptions core_ml{static_cast<ComputeUnits>(compute_units), cache_folder};
+    const CoreMlOptions core_ml{static_cast<ComputeUnits>(compute_units), cache_folder.native()};
     SessionOptions options{function, threads};
     options.delegates = {simulate ? make_coreml_simulator(threads) : make_coreml_delegate(core_ml),
                          make_mps_delegate()};
