@@ -45,6 +45,11 @@ def as_input(value: Any, info: TensorInfo | None, name: str) -> Any:
     return np.asarray(array, array.dtype.newbyteorder("="), order="C")
 
 
+def copy_of(array: Any) -> Any:
+    """A result of `as_input`, in memory of its own."""
+    return array.clone() if is_torch_tensor(array) else array.copy()
+
+
 def as_torch(array: NDArray[Any], info: TensorInfo) -> Any:
     torch = sys.modules["torch"]
     return torch.from_numpy(array).to(getattr(torch, info.dtype))

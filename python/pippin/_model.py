@@ -1,4 +1,3 @@
-import functools
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,13 +6,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from pippin import _core
-from pippin._arrays import TensorInfo, as_torch, is_torch_tensor, picture_pixels
+from pippin._arrays import TensorInfo, as_torch, copy_of, is_torch_tensor, picture_pixels
+from pippin._forks import Lock
 from pippin._interface import Interface, NamedArrays
 from pippin._reports import Path, Report
-
-os.register_at_fork(
-    before=_core.pause_runs, after_in_parent=_core.resume_runs, after_in_child=_core.resume_runs
-)
 
 
 @dataclass(frozen=True)
@@ -40,15 +36,29 @@ class Model:
         self._file = file  # What runs.
         self._source = file  # What that was compiled from, with these options.
         self._options = _core.Options()
-        self._example: NamedArrays | None = None
+        self._kept_example: NamedArrays | None = None
+        self._started: _core.Session | None = None
+        self._starting = Lock()
         self._run_options = run_options
         self._function = run_options.function
         self._interface = Interface(file, self._function)
         self.notes: list[str] = file.notes
 
-    @functools.cached_property
+    @property
     def _session(self) -> _core.Session:
-        return _core.Session(self._file, self._run_options)
+        if self._started is None:
+            with self._starting:
+                self._started = self._started or _core.Session(self._file, self._run_options)
+        return self._started
+
+    @property
+    def _example(self) -> NamedArrays | None:
+        return self._kept_example
+
+    @_example.setter
+    def _example(self, arrays: NamedArrays | None) -> None:
+        # The caller may go on to fill the same buffers with other inputs.
+        self._kept_example = arrays and [(name, copy_of(array)) for name, array in arrays]
 
     @property
     def inputs(self) -> list[TensorInfo]:

@@ -6,7 +6,6 @@ For a library that imports onnxruntime itself, call `install()` first.
 import enum
 import os
 import sys
-import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
@@ -18,6 +17,7 @@ from numpy.typing import NDArray
 from pippin import _core
 from pippin._arrays import TensorInfo
 from pippin._core import Error
+from pippin._forks import Lock
 from pippin._interface import NamedArrays
 from pippin._model import Model
 from pippin._reports import Path
@@ -156,7 +156,7 @@ class InferenceSession:
         self._threads = max(self._sess_options.intra_op_num_threads, 0)
         self._on_cpu = Model(self._source, _core.RunOptions("", self._threads, False))
         self._output_positions = {info.name: i for i, info in enumerate(self._on_cpu.outputs)}
-        self._compile_lock = threading.Lock()
+        self._compile_lock = Lock()
         self.set_providers(providers, provider_options)
 
     def set_providers(

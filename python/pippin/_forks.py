@@ -1,0 +1,25 @@
+"""What lets the child of a fork go on, though it has none of its parent's other threads."""
+
+import os
+import threading
+
+from pippin import _core
+
+os.register_at_fork(
+    before=_core.pause_runs, after_in_parent=_core.resume_runs, after_in_child=_core.resume_runs
+)
+
+
+class Lock:
+    """A lock for each process, so that a child never waits for a thread of its parent."""
+
+    def __init__(self) -> None:
+        self._by_process: dict[int, threading.RLock] = {}
+
+    def __enter__(self) -> None:
+        self._by_process.setdefault(os.getpid(), threading.RLock()).acquire()
+
+    def __exit__(self, *_: object) -> None:
+        # A signal handler may have forked since this was entered.
+        if lock := self._by_process.get(os.getpid()):
+            lock.release()
