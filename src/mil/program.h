@@ -95,6 +95,7 @@ struct Feature {
   bool of_strings = false;  // For a dictionary's keys and a sequence; otherwise they are int64.
   bool optional = false;
   std::string description;
+  std::optional<double> default_value;  // Of each element of an optional array that is left out.
 };
 
 // How an input or output of the source model crosses Core ML's narrower interface.
@@ -104,6 +105,10 @@ struct SourcePort {
   DType dtype = DType::kF32;
   Ints shape;         // Its rank may differ from the feature's: a scalar crosses as [1].
   int64_t limit = 0;  // Unless 0, an integer input of larger magnitude may overflow inside.
+
+  // Such inputs come last. Each starts from its feature's default value, and is then fed from the
+  // matching one of the last outputs.
+  bool is_state = false;
 };
 
 struct Function {
@@ -126,6 +131,10 @@ struct Function {
 
   // The opset that the file names, if Pippin does not know it. `opset` is then the newest.
   std::string unknown_opset;
+
+  // By name, the values that are 0 unless a check has failed, each with what it then means. Kept
+  // in the metadata, like the source's ports.
+  std::map<std::string, std::string> checks;
 };
 
 struct Package {
