@@ -9,6 +9,7 @@
 #include "base/require.h"
 #include "compiler/compile.h"
 #include "compiler/summary.h"
+#include "eval/random_streams.h"
 #include "frontends/coreml/import.h"
 #include "mil/opset.h"
 #include "mil/package.h"
@@ -30,6 +31,7 @@ int64_t size_on_disk(const std::string& path) {
 Program with_test_cases(const Program& program, const LoadedModel& source,
                         const std::vector<Tensors>& bundle) {
   Model model = program.model().clone();
+  const eval::FixedNoise noise;
   SessionOptions on_cpu;
   on_cpu.backends = {};
   Session session(runnable(source), on_cpu);

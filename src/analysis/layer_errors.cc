@@ -8,6 +8,7 @@
 #include "compiler/compile.h"
 #include "compiler/passes/optimize.h"
 #include "eval/fold.h"
+#include "eval/random_streams.h"
 #include "ir/cost.h"
 
 namespace pippin {
@@ -98,6 +99,7 @@ LayerErrors measure_layers(const LoadedModel& model, const Function& function, T
   whole.cpu_nodes.clear();
   whole.require_full = false;
   whole.keep_small_partitions = true;
+  const eval::FixedNoise noise;
   const auto run = [&](Program program) {
     return Tensors(Session(std::move(program), simulated_session("", threads)).run(inputs));
   };

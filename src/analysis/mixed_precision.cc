@@ -8,6 +8,7 @@
 #include "analysis/simulator.h"
 #include "base/require.h"
 #include "compiler/compile.h"
+#include "eval/random_streams.h"
 
 namespace pippin {
 namespace {
@@ -62,6 +63,7 @@ class Trials {
   bool exhausted() const { return count_ >= kMaxTrials; }
 
  private:
+  const eval::FixedNoise noise_;
   const LoadedModel& model_;
   const std::vector<Tensors>& samples_;
   CompileOptions options_;

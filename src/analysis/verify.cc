@@ -10,6 +10,7 @@
 #include "analysis/without_fp16.h"
 #include "base/require.h"
 #include "compiler/compile.h"
+#include "eval/random_streams.h"
 #include "runtime/session.h"
 
 namespace pippin {
@@ -129,6 +130,7 @@ bool Verification::ok() const {
 
 Verification verify_model(const LoadedModel& model, const LoadedModel* against,
                           const VerifyOptions& options) {
+  const eval::FixedNoise noise;
   const Function& function = model.function(options.function);
   Verification report;
   std::vector<TestCase> cases = function.test_cases;

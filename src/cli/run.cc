@@ -4,6 +4,7 @@
 #include "cli/flags.h"
 #include "eval/compare.h"
 #include "eval/interpreter.h"
+#include "eval/random_streams.h"
 #include "frontends/coreml/import.h"
 #include "io/labels.h"
 #include "io/npy.h"
@@ -65,6 +66,7 @@ class RunCommand : public Command {
             printable(loaded.path));
     Notes failures;
     for (size_t i = 0; i < function.test_cases.size(); ++i) {
+      const eval::FixedNoise noise;
       const TestCase& test = function.test_cases[i];
       const NamedTensors outputs = compute(loaded, function, test.inputs);
       for (size_t j = 0; j < test.outputs.size(); ++j) {

@@ -5,6 +5,7 @@
 #include "compiler/coreml/float_casts.h"
 #include "compiler/coreml/lower.h"
 #include "compiler/target.h"
+#include "ir/ops/random.h"
 #include "mil/opset.h"
 #include "mil/package.h"
 
@@ -114,6 +115,10 @@ class CoreMlTarget final : public Target {
     for (size_t id = 0; id < blockers.size(); ++id) {
       if (!unbounded[id] || blockers[id]) continue;
       blockers[id] = "it casts a float to int64, which may need more than Core ML's 32 bits";
+    }
+    // No bundled case could check a partition that drew from Core ML's own generator.
+    for (const Node node : graph.nodes()) {
+      if (node.as<Random>()) blockers[node.id()] = "it draws from the session's random numbers";
     }
     return blockers;
   }

@@ -6,6 +6,7 @@
 #include "base/require.h"
 #include "ir/cost.h"
 #include "ir/ops/core.h"
+#include "ir/ops/random.h"
 #include "runtime/stages.h"
 
 namespace pippin {
@@ -114,7 +115,8 @@ class Partitioner {
           can_run_first && std::all_of(node.inputs().begin(), node.inputs().end(),
                                        [&](Value v) { return from_sizes[v.producer().id()]; });
       const std::optional<std::string> blocker = any_blocker(id);
-      from_sizes[id] = reads_no_data && !blocker;
+      // Each partition gets its own copy of what follows from sizes, and copies would draw apart.
+      from_sizes[id] = reads_no_data && !blocker && !node.as<Random>();
       listed_[id] = asserting[id] ? !can_run_first : !from_sizes[id];
 
       if (asserting[id]) block_everywhere(id, "it checks a value that the model computes");

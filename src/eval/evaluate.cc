@@ -16,6 +16,7 @@ const KernelTable& kernels() {
     add_layout_kernels(all);
     add_matmul_kernels(all);
     add_norm_kernels(all);
+    add_random_kernels(all);
     add_recurrent_kernels(all);
     add_reduce_kernels(all);
     add_resample_kernels(all);

@@ -10,6 +10,7 @@
 #include "ir/ops/core.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/layout.h"
+#include "ir/ops/random.h"
 #include "ir/rewrite.h"
 
 namespace pippin::eval {
@@ -37,7 +38,7 @@ Values take_branch(const If& op, const Values& inputs, Builder& b) {
 std::optional<Tensors> evaluate_constants(const Op& op, const Values& inputs, const Types& results,
                                           bool small_only) {
   const bool binds = op.info().binds_dims;
-  if (op.as<Dequantize>() || op.as<BindDims>() || op.as<If>() || op.as<Loop>() ||
+  if (op.as<Dequantize>() || op.as<BindDims>() || op.as<If>() || op.as<Loop>() || op.as<Random>() ||
       (!binds && !op.symbols().empty())) {
     return std::nullopt;
   }

@@ -10,6 +10,7 @@
 #include "ir/ops/layout.h"
 #include "ir/ops/matmul.h"
 #include "ir/ops/norm.h"
+#include "ir/ops/random.h"
 #include "ir/ops/recurrent.h"
 #include "ir/ops/reduce.h"
 #include "ir/ops/resample.h"
@@ -32,7 +33,7 @@ OpList all_ops() {
   add_ops<Conv, ConvTranspose, Pool>(ops);
   add_ops<Resize, GridSample>(ops);
   add_ops<If, Loop>(ops);
-  add_ops<Recurrent, NonMaxSuppression, Bitcast>(ops);
+  add_ops<Recurrent, NonMaxSuppression, Bitcast, Random>(ops);
   return ops;
 }
 

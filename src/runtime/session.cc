@@ -9,6 +9,7 @@
 #include "base/require.h"
 #include "base/thread_pool.h"
 #include "eval/compare.h"
+#include "eval/random_streams.h"
 #include "ir/cost.h"
 #include "runtime/delegate_runner.h"
 #include "runtime/stages.h"
@@ -251,6 +252,7 @@ struct Session::State {
       start = Clock::now();
     }
     bind(inputs);
+    const eval::DrawFrom noise(random_streams);
     results.clear();  // Not earlier: `inputs` may be this very list.
     try {
       for (Step& step : steps) run_step(step, profile);
@@ -274,6 +276,7 @@ struct Session::State {
   Backend backend_of(const Step& step) const { return placements[step.partition].compiled_for; }
 
   std::optional<std::string> find_wrong_output(const TestCase& test) {
+    const eval::FixedNoise noise;
     run(test.inputs, nullptr);
     release_inputs();
     state = function.initial_state;
@@ -314,6 +317,7 @@ struct Session::State {
   std::deque<Step> steps;
   std::vector<Placement> placements;
   Tensors state;
+  eval::RandomStreams random_streams;
   int parity = 0;
   std::optional<Backend> on_trial;  // During the self-check, the only delegate in use.
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "eval/interpreter.h"
+#include "eval/random_streams.h"
 #include "ir/op_registry.h"
 #include "runtime/apple/mps_legalize.h"
 #include "runtime/programs.h"
@@ -40,6 +41,7 @@ void expect_bundled_outputs(Session& session) {
   const Function& function = session.function();
   ASSERT_EQ(function.test_cases.size(), 1);
   const auto& [inputs, outputs] = function.test_cases[0];
+  const eval::FixedNoise noise;
   expect_outputs(function, session.run(inputs), outputs);
 }
 
@@ -47,6 +49,7 @@ void write_golden_file(const fs::path& text, const fs::path& path) {
   Model model = model_of(Bytes::map_file(text).view());
   Function& function = model.functions[0];
   const Tensors inputs = random_inputs(function.graph);
+  const eval::FixedNoise noise;
   function.test_cases = {{inputs, eval::run(function.graph, inputs)}};
   Program(std::move(model)).save(path);
 }
@@ -69,6 +72,7 @@ TEST(GoldenFiles, GiveTheirResultsOnTheCpuAndOnTheReferenceKernels) {
     const Function& function = session.function();
     Tensors inputs = function.test_cases[0].inputs;
     inputs.insert(inputs.end(), function.initial_state.begin(), function.initial_state.end());
+    const eval::FixedNoise noise;
     expect_outputs(function, eval::run(function.graph, inputs), function.test_cases[0].outputs);
   }
 }

@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "compiler/coreml/literals.h"
+#include "mil/stream_names.h"
 
 namespace pippin::coreml {
 namespace {
@@ -129,7 +130,8 @@ Var MilBuilder::op(std::string_view type, const Arguments& arguments, const Tens
   return op(type, arguments, Types{result})[0];
 }
 
-Vars MilBuilder::op(std::string_view type, const Arguments& arguments, const Types& results) {
+MilBuilder::Instruction MilBuilder::make_instruction(std::string_view type,
+                                                     const Arguments& arguments) {
   Instruction instruction{.operation = {.type = std::string(type)}};
   for (const Argument& argument : arguments) {
     if (const auto* literal = std::get_if<mil::Literal>(&argument.value)) {
@@ -140,6 +142,11 @@ Vars MilBuilder::op(std::string_view type, const Arguments& arguments, const Typ
       instruction.operands.emplace_back(argument.name, materialize(value, argument.name));
     }
   }
+  return instruction;
+}
+
+Vars MilBuilder::op(std::string_view type, const Arguments& arguments, const Types& results) {
+  Instruction instruction = make_instruction(type, arguments);
   std::string key(type);
   for (const auto& [name, id] : instruction.operands) key += fmt::format(" {}={}", name, id);
 
@@ -150,6 +157,14 @@ Vars MilBuilder::op(std::string_view type, const Arguments& arguments, const Typ
     values.back().shape = results[i].shape;
   }
   return values;
+}
+
+Var MilBuilder::draw(std::string_view type, const Arguments& arguments, const TensorType& result,
+                     int stream) {
+  const std::string name = names_.claim(mil::name_with_stream(stream, layer_name(source_, type)));
+  const int id = append(make_instruction(type, arguments), {result}, "draw " + name);
+  definitions_[id].name = name;
+  return var_of(id);
 }
 
 Var MilBuilder::constant(const Tensor& tensor, DType dtype) {

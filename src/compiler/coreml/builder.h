@@ -96,6 +96,9 @@ class MilBuilder {
   Var op(std::string_view type, const Arguments& arguments, const TensorType& result);
   Vars op(std::string_view type, const Arguments& arguments, const Types& results);
 
+  // A random operation, which is never merged with an equal one.
+  Var draw(std::string_view type, const Arguments& arguments, const TensorType& result, int stream);
+
   Var constant(const Tensor& tensor, DType dtype);
   Var full(const Shape& shape, double value, DType dtype);
   Var scalar(double value, DType dtype) { return full({}, value, dtype); }
@@ -114,7 +117,7 @@ class MilBuilder {
 
  private:
   struct Definition {
-    std::string name;  // Empty until `finish`, but for inputs and outputs.
+    std::string name;  // Empty until `finish`, but for inputs, outputs and random numbers.
     TensorType type;
     int instruction = -1;  // None for an input.
   };
@@ -134,6 +137,7 @@ class MilBuilder {
 
   int define(const TensorType& type, int instruction);
   Var var_of(int id);
+  Instruction make_instruction(std::string_view type, const Arguments& arguments);
   int append(Instruction instruction, const Types& results, const std::string& key);
   int materialize(const Var& x, std::string_view role);
   int emit_literal(mil::Literal literal, std::string_view role);

@@ -6,6 +6,7 @@
 #include "compiler/passes/passes.h"
 #include "eval/fold.h"
 #include "ir/ops/core.h"
+#include "ir/ops/random.h"
 #include "ir/rewrite.h"
 
 namespace pippin::passes {
@@ -41,7 +42,7 @@ bool fold_constants(Graph& graph) {
 bool merge_duplicates(Graph& graph) {
   std::unordered_map<uint64_t, Node> seen(graph.nodes().size());
   return rewrite_nodes(graph, [&](Node node, Builder&) {
-    if (node.as<Input>() || node.op().info().binds_dims) return Values();
+    if (node.as<Input>() || node.as<Random>() || node.op().info().binds_dims) return Values();
     const Node first = seen.try_emplace(hash_node(node), node).first->second;
     const bool repeats =
         first != node && first.inputs() == node.inputs() && first.op() == node.op();

@@ -71,6 +71,7 @@ void add_index_kernels(KernelTable& table);
 void add_layout_kernels(KernelTable& table);
 void add_matmul_kernels(KernelTable& table);
 void add_norm_kernels(KernelTable& table);
+void add_random_kernels(KernelTable& table);
 void add_recurrent_kernels(KernelTable& table);
 void add_reduce_kernels(KernelTable& table);
 void add_resample_kernels(KernelTable& table);

@@ -240,6 +240,7 @@ const ImporterTable& ImporterTable::get() {
     add_matmul_importers(table);
     add_norm_importers(table);
     add_quantized_importers(table);
+    add_random_importers(table);
     add_recurrent_importers(table);
     add_reduce_importers(table);
     add_resample_importers(table);

@@ -10,6 +10,7 @@
 #include "ir/ops/elementwise.h"
 #include "ir/ops/matmul.h"
 #include "ir/ops/norm.h"
+#include "ir/ops/random.h"
 #include "runtime/apple/mps_ops.h"
 #include "runtime/delegate.h"
 
@@ -81,6 +82,7 @@ class Legalizer {
  private:
   void add(Node node) {
     if (node.as<Input>()) return;
+    require(!node.as<Random>(), "it draws from the session's random numbers");
     require(!node.op().info().binds_dims,
             "MPSGraph has no control flow or sizes that data decides");
     for (const Dim& symbol : node.op().symbols()) require_from_inputs(symbol);

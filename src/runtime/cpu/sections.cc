@@ -6,6 +6,7 @@
 
 #include "ir/builder.h"
 #include "ir/ops/core.h"
+#include "ir/ops/random.h"
 
 namespace pippin::cpu {
 namespace {
@@ -109,7 +110,7 @@ class Splitter {
 
 }  // namespace
 
-bool is_dynamic(Node node) { return node.op().info().binds_dims; }
+bool is_dynamic(Node node) { return node.op().info().binds_dims || node.as<Random>(); }
 
 std::vector<Section> split_into_sections(const Graph& graph) { return Splitter(graph).split(); }
 

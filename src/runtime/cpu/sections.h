@@ -8,8 +8,8 @@
 
 namespace pippin::cpu {
 
-// Whether a node can be run only once its operands are known: control flow, and ops that bind
-// sizes.
+// Whether a node runs outside any plan: control flow and ops that bind sizes, which need their
+// operands first, and random numbers, which a plan would take for constants.
 bool is_dynamic(Node node);
 
 // Either one dynamic node, or a graph of the nodes between two, whose sizes are all known by the

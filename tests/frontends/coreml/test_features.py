@@ -226,10 +226,10 @@ def test_random_operations_have_their_distributions(tmp_path):
 
     def build(x):
         return [
-            mb.random_uniform(shape=shape, low=1.0, high=3.0, name="uniform"),
-            mb.random_normal(shape=shape, mean=-1.0, stddev=2.0, name="normal"),
-            mb.random_bernoulli(shape=shape, prob=0.2, name="bernoulli"),
-            mb.random_categorical(x=x, mode="probs", size=20000, name="categorical"),
+            mb.random_uniform(shape=shape, low=1.0, high=3.0, seed=1, name="uniform"),
+            mb.random_normal(shape=shape, mean=-1.0, stddev=2.0, seed=2, name="normal"),
+            mb.random_bernoulli(shape=shape, prob=0.2, seed=3, name="bernoulli"),
+            mb.random_categorical(x=x, mode="probs", size=20000, seed=4, name="categorical"),
         ]
 
     path = save_program(tmp_path / "random.mlpackage", build, {"x": mb.placeholder((1, 3))})

@@ -241,15 +241,6 @@ def test_four_bit_values(tmp_path):
     assert_agrees(run(save(model, tmp_path), inputs), onnx_runtime(model, inputs), ONE_OP)
 
 
-def test_noise_is_normal_and_differs_between_nodes(tmp_path):
-    nodes = [node("RandomNormalLike", "x", name, mean=3.0, scale=2.0) for name in "ab"]
-    model = make_model(nodes, {"x": (F32, ["n"])}, "a b")
-    a, b = run(save(model, tmp_path), {"x": floats(100_000)}).values()
-    assert (a.mean(), a.std(), (abs(a - 3) < 2).mean()) == pytest.approx((3, 2, 0.6827), rel=0.01)
-    assert abs(np.corrcoef(a, b)[0, 1]) < 0.02
-    assert abs(np.corrcoef(a[1:], a[:-1])[0, 1]) < 0.02
-
-
 def test_fused_element_wise_and_norms(check):
     x, skip, v = floats(2, 3, 8), floats(2, 3, 8, seed=1), [floats(8, seed=i) for i in range(3)]
     check("com.microsoft.Gelu", x)

@@ -3,6 +3,7 @@
 #include "compiler/coreml/ops/table.h"
 #include "ir/builder.h"
 #include "ir/ops/control.h"
+#include "ir/ops/random.h"
 
 namespace pippin::coreml {
 namespace {
@@ -24,6 +25,20 @@ Lowered lower_iota(const Iota& op, const Site& site) {
   return wrap_to(cast(iota(site.mil, op.count), site.type().dtype), op.dtype);
 }
 
+// Always in fp32: in fp16, one uniform number in 4096 would round to 1.
+Lowered lower_random(const Random& op, const Site& site) {
+  MilBuilder& mil = site.mil;
+  const bool fits_mil = op.shape.rank() >= 1 && op.shape.rank() <= kMaxMilRank;
+  const Shape shape = fits_mil ? op.shape : Shape{op.shape.element_count()};
+  const bool is_uniform = op.kind == RandomKind::kUniform;
+  const Arguments arguments = {{"shape", mil.sizes(shape)},
+                               {is_uniform ? "low" : "mean", mil.scalar(0, DType::kF32)},
+                               {is_uniform ? "high" : "stddev", mil.scalar(1, DType::kF32)},
+                               {"seed", op.seed}};
+  return mil.draw(is_uniform ? "random_uniform" : "random_normal", arguments, {DType::kF32, shape},
+                  op.stream);
+}
+
 Lowered lower_assert(const Assert&, const Site&) {
   return decline("it is an assertion, and Core ML cannot stop a run");
 }
@@ -42,6 +57,7 @@ void add_core_lowerings(LoweringTable& table) {
   table.add(lower_constant);
   table.add(lower_dim_tensor);
   table.add(lower_iota);
+  table.add(lower_random);
   table.add(lower_assert);
   table.add(lower_if);
   table.add(lower_loop);

@@ -86,21 +86,6 @@ void cast_to(OnnxNode& n, Builder& b, DType dtype) {
   n.bind(0, b.cast(as_float ? as_float : n.input(0), dtype));
 }
 
-void import_dropout(OnnxNode& n, Builder& b) {
-  const Value x = n.input(0);
-  n.ignore("seed");
-  n.ignore("is_test");
-  const Value ratio = n.optional_operand("ratio", 1);
-  if (const Value training = n.optional_input(2)) {
-    const Term drops = as_scalar(b, ratio ? ratio : b.scalar(0.5, DType::kF32)) > 0;
-    require_at_run_time(b, (drops & training).apply(U::kNot),
-                        "Dropout in training mode is not supported\n"
-                        "  help: export the model in evaluation mode");
-  }
-  n.bind(0, x);
-  if (n.is_used(1)) n.bind(1, b.full(x.shape(), 1, n.opset() < 10 ? x.dtype() : DType::kBool));
-}
-
 void add_activations(ImporterTable& table) {
   table.add("Relu", import_unary<U::kRelu>);
   table.add("Sigmoid", import_unary<U::kSigmoid>);
@@ -246,7 +231,6 @@ void add_elementwise_importers(ImporterTable& table) {
   table.add("Identity", [](OnnxNode& n, Builder&) { n.bind(0, n.datum(0)); });
   table.add("BitCast",
             [](OnnxNode& n, Builder& b) { n.bind(0, b.add(Bitcast{n.dtype("to")}, n.input(0))); });
-  table.add("Dropout", import_dropout);
   table.add("Cast", [](OnnxNode& n, Builder& b) { cast_to(n, b, n.dtype("to")); });
   table.add("CastLike", [](OnnxNode& n, Builder& b) {
     require(n.datum(1).packed_bits == 0, "a cast to 2-bit or 4-bit integers is not supported");

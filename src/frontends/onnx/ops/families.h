@@ -16,6 +16,7 @@ void add_layout_importers(ImporterTable& table);
 void add_matmul_importers(ImporterTable& table);
 void add_norm_importers(ImporterTable& table);
 void add_quantized_importers(ImporterTable& table);
+void add_random_importers(ImporterTable& table);
 void add_recurrent_importers(ImporterTable& table);
 void add_reduce_importers(ImporterTable& table);
 void add_resample_importers(ImporterTable& table);

@@ -1,7 +1,4 @@
 // Operators that make a tensor from attributes or sizes.
-#include <numbers>
-
-#include "base/hash.h"
 #include "frontends/onnx/ops/families.h"
 #include "frontends/onnx/ops/operands.h"
 
@@ -38,32 +35,6 @@ void import_range(OnnxNode& n, Builder& b) {
   n.bind(0, uniform_value(start) == 0.0 ? offsets : offsets + start);
 }
 
-// Values in (0, 1) from SplitMix64's mixing function, applied to each element's position.
-Term uniform_noise(Builder& b, const Dim& count, uint64_t seed) {
-  const auto word = [&](uint64_t value) { return b.constant(Tensor::of<uint64_t>({}, {value})); };
-  const auto fold_down = [&](Term x, int bits) {
-    return x.apply(BinaryKind::kXor, x.apply(BinaryKind::kShiftRight, word(bits)));
-  };
-  const Term state = iota(b, count).cast(DType::kU64) * word(0x9E3779B97F4A7C15u) + word(seed);
-  const Term mixed = fold_down(fold_down(state, 30) * word(0xBF58476D1CE4E5B9u), 27);
-  const Term top_bits =
-      (mixed * word(0x94D049BB133111EBu)).apply(BinaryKind::kShiftRight, word(41));
-  return (top_bits.cast(DType::kF32) + 0.5) * 0x1p-23;
-}
-
-// Every op in the IR is a pure function, so the noise is drawn from a fixed seed. That suits the
-// latent noise of a generative model; it would not suit the ops that sample, which are left out.
-void bind_normal_noise(OnnxNode& n, Builder& b, const Shape& shape, DType dtype) {
-  const std::string identity = fmt::format("{} {}", n.real("seed", 0), b.source()->name);
-  const Term radius = uniform_noise(b, shape.element_count(), hash_bytes(identity, 1));
-  const Term turn = uniform_noise(b, shape.element_count(), hash_bytes(identity, 2));
-  const Term normal = (radius.apply(UnaryKind::kLog) * -2).apply(UnaryKind::kSqrt) *
-                      (turn * (2 * std::numbers::pi)).apply(UnaryKind::kCos);
-  const Term noise = normal * n.real("scale", 1) + n.real("mean", 0);
-  n.bind(0, b.reshape(noise.cast(n.dtype("dtype", dtype)), shape));
-  n.note("it draws the same noise in every run");
-}
-
 }  // namespace
 
 void add_generator_importers(ImporterTable& table) {
@@ -79,12 +50,6 @@ void add_generator_importers(ImporterTable& table) {
     const Term diagonal =
         (iota(b, x.dim(1)) - rows).apply(BinaryKind::kEqual, b.dim(n.integer("k", 0)));
     n.bind(0, diagonal.cast(n.dtype("dtype", x.dtype())));
-  });
-  table.add("RandomNormal", [](OnnxNode& n, Builder& b) {
-    bind_normal_noise(n, b, read_sizes(b, n.constant("shape").tensor), DType::kF32);
-  });
-  table.add("RandomNormalLike", [](OnnxNode& n, Builder& b) {
-    bind_normal_noise(n, b, n.input(0).shape(), n.input(0).dtype());
   });
 }
 
