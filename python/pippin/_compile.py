@@ -28,9 +28,9 @@ def compile(
     *,
     dynamic_shapes: Any = None,
     shapes: Mapping[str, Shape | list[Shape]] | None = None,
-    precision: Literal["fp16", "fp32", "mixed"] = "fp16",
+    precision: Literal["auto", "fp16", "fp32", "mixed"] = "auto",
     min_psnr: float = 35,
-    min_os: str = "ios17",
+    min_os: str | None = None,
     backends: Iterable[str] = ("coreml", "cpu"),
     cpu_ops: Iterable[str] = (),
     cpu_nodes: Iterable[str] = (),
@@ -42,7 +42,7 @@ def compile(
 
     `example_inputs` is one tensor, a tuple of arguments or a dict of keywords. `dynamic_shapes`
     goes to torch.export. `shapes` gives the sizes to compile for, by input name: (1, 3, 64, 64),
-    (1, (1, 512)) for a range, or a list of several. An open size is otherwise the example's.
+    (1, (1, 512)) for a range, or a list of several. An unbounded size is otherwise the example's.
     The rest are the command line's options.
     """
     args, kwargs = split_inputs(example_inputs) if example_inputs is not None else (None, {})
@@ -68,11 +68,11 @@ def compile(
         for name, given in (shapes or {}).items()
         for shape in _listed(given)
     ]
-    options.precision, options.min_psnr, options.min_os = precision, min_psnr, min_os
+    options.precision, options.min_psnr, options.min_os = precision, min_psnr, min_os or ""
     options.backends = ",".join(_names(backends)) or "cpu"
     options.cpu_ops, options.cpu_nodes = _names(cpu_ops), _names(cpu_nodes)
     options.require_full = require_full
-    result._file, notes = _core.compile(source, options, result._example)
+    result._file, notes = _core.compile(source, options, result._example, threads)
     result.notes += notes
     return result
 

@@ -114,7 +114,9 @@ class Model:
         """Writes an .mlpackage or .pippin. `bundle` stores the example inputs as a test case."""
         if bundle and self._example is None:
             raise _core.Error("there is nothing to bundle\n  help: compile with example inputs")
-        _core.save(self._source, self._options, os.fspath(path), self._example if bundle else None)
+        example = self._example if bundle else None
+        notes = _core.save(self._source, self._options, os.fspath(path), example)
+        self.notes += [note for note in notes if note not in self.notes]
 
     def verify(
         self, inputs: Any = None, *, against: Path | None = None, min_psnr: float = 35

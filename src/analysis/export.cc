@@ -1,16 +1,12 @@
 #include "analysis/export.h"
 
-#include <algorithm>
 #include <filesystem>
 
 #include "analysis/json.h"
-#include "analysis/verify.h"
 #include "base/quote_path.h"
 #include "base/require.h"
-#include "compiler/compile.h"
 #include "compiler/summary.h"
 #include "eval/random_streams.h"
-#include "frontends/coreml/import.h"
 #include "mil/opset.h"
 #include "mil/package.h"
 #include "runtime/session.h"
@@ -45,33 +41,44 @@ Program with_test_cases(const Program& program, const LoadedModel& source,
   return Program(std::move(model), std::move(partitions));
 }
 
-// A package is read again, without the simulator's checks.
-Model model_to_compile(const LoadedModel& loaded) {
-  if (!loaded.package) return loaded.model().clone();
-  return coreml::import_package(*loaded.package, coreml::Interface::kSource,
-                                coreml::Purpose::kRecompile);
-}
-
-Exported export_package(const LoadedModel& loaded, const CompileOptions& options,
-                        const std::string& path, const AppOptions& app) {
-  AppPackage compiled = about_file(
-      loaded.path, [&] { return compile_for_app(model_to_compile(loaded), options, app); });
-  mil::write_package(compiled.package, path);
+Exported export_package(const LoadedModel& loaded, const CompileRequest& request,
+                        const std::string& path) {
+  BuiltPackage built = build_package(loaded, request);
+  mil::write_package(built.package, path);
   Partition whole{Backend::kCoreMl};
-  for (const mil::Operation& operation : compiled.package.functions[0].body.operations) {
+  for (const mil::Operation& operation : built.package.functions[0].body.operations) {
     if (operation.type != "const") whole.nodes.push_back(static_cast<int>(whole.nodes.size()));
   }
   std::string summary =
-      fmt::format("  Core ML  100% of the arithmetic: {} in {}, for {} and later\n",
-                  count_of(std::ssize(whole.nodes), "operation"), options.precision,
-                  mil::oldest_os(options.opset));
-  if (const auto& compression = compiled.compression) {
-    summary += fmt::format(
-        "  weights  {} as {}: {}, from {}\n", count_of(compression->weights, "tensor"),
-        *app.weights, byte_size(compression->bytes_after), byte_size(compression->bytes_before));
+      fmt::format("  Core ML  100% of the arithmetic: {}, for {} and later\n  {}\n",
+                  count_of(std::ssize(whole.nodes), "operation"),
+                  mil::oldest_os(built.precision.options.opset), built.precision);
+  if (const auto& compression = built.compression) {
+    summary += fmt::format("  weights  {} as {}: {}, from {}\n  PSNR     {}\n",
+                           count_of(compression->weights, "tensor"), *request.app.weights,
+                           byte_size(compression->bytes_after),
+                           byte_size(compression->bytes_before), *built.compressed);
   }
-  return {path,    size_on_disk(path),  std::move(summary), std::move(compiled.notes),
-          {whole}, compiled.compression};
+  return {.path = path,
+          .bytes = size_on_disk(path),
+          .summary = std::move(summary),
+          .notes = std::move(built.notes),
+          .partitions = {whole},
+          .precision = std::move(built.precision),
+          .compression = built.compression,
+          .compressed = std::move(built.compressed)};
+}
+
+JsonValue psnr_json(const std::optional<TrialResult>& trial) {
+  return trial ? JsonValue(trial->worst.psnr_db) : JsonValue();
+}
+
+JsonValue precision_json(const PrecisionReport& report) {
+  const std::set<std::string>& layers = report.options.fp32_layers;
+  return {{"fp16_share", report.fp16_share},
+          {"fp32_layers", std::vector(layers.begin(), layers.end())},
+          {"tried_on", report.trial ? JsonValue(report.trial->inputs) : JsonValue()},
+          {"psnr_db", psnr_json(report.trial)}};
 }
 
 }  // namespace
@@ -85,42 +92,25 @@ bool names_package(std::string_view path) {
   return name.ends_with(".mlpackage");
 }
 
-CompiledProgram compile_model(const LoadedModel& loaded, const CompileOptions& options) {
-  return about_file(loaded.path,
-                    [&] { return compile_program(model_to_compile(loaded), options); });
-}
-
-Exported export_model(const LoadedModel& loaded, const CompileOptions& options,
-                      const std::string& path, const std::vector<Tensors>& bundle,
-                      const AppOptions& app) {
+Exported export_model(const LoadedModel& loaded, const CompileRequest& request,
+                      const std::string& path, const std::vector<Tensors>& bundle) {
   if (names_package(path)) {
     require(bundle.empty(), "a package cannot hold test cases\n  help: write a .pippin program");
-    return export_package(loaded, options, path, app);
+    return export_package(loaded, request, path);
   }
-  require(
-      app.is_empty(),
-      "a program takes no --image, --labels, --weights or metadata\n  help: write an .mlpackage");
-  CompiledProgram compiled = compile_model(loaded, options);
-  save_program(loaded, compiled.program, path, bundle);
-  return {path, size_on_disk(path), to_string(summarize(compiled.program)),
-          std::move(compiled.notes), compiled.program.partitions()};
+  BuiltProgram built = build_program(loaded, request);
+  save_program(loaded, built.program, path, bundle);
+  return {.path = path,
+          .bytes = size_on_disk(path),
+          .summary = fmt::format("{}  {}\n", summarize(built.program), built.precision),
+          .notes = std::move(built.notes),
+          .partitions = built.program.partitions(),
+          .precision = std::move(built.precision)};
 }
 
 void save_program(const LoadedModel& loaded, const Program& program, const std::string& path,
                   const std::vector<Tensors>& bundle) {
   (bundle.empty() ? program : with_test_cases(program, loaded, bundle)).save(path);
-}
-
-void measure_compression(const LoadedModel& package, const LoadedModel& source,
-                         std::optional<Tensors> inputs, Exported& exported) {
-  const bool is_seeded = !inputs;
-  const Verification verification = verify_model(package, &source, {.inputs = std::move(inputs)});
-  const Comparison& worst =
-      *std::ranges::min_element(verification.outputs, {}, &Comparison::psnr_db);
-  exported.psnr_db = worst.psnr_db;
-  exported.summary += fmt::format(
-      "  PSNR     {:.1f} dB for output {} against the source, simulated on {}\n", worst.psnr_db,
-      quote(worst.name), is_seeded ? "random inputs (-i gives real ones)" : "your inputs");
 }
 
 std::string to_json(const Exported& exported) {
@@ -129,17 +119,15 @@ std::string to_json(const Exported& exported) {
     weights = JsonValue{{"count", compression->weights},
                         {"bytes_before", compression->bytes_before},
                         {"bytes_after", compression->bytes_after},
-                        {"psnr_db", exported.psnr_db ? JsonValue(*exported.psnr_db) : JsonValue()}};
+                        {"psnr_db", psnr_json(exported.compressed)}};
   }
   JsonValue partitions = JsonValue::array();
   for (const Partition& partition : exported.partitions) {
     partitions.push({{"backend", to_string(partition.backend)}, {"nodes", partition.nodes.size()}});
   }
-  return JsonValue{{"output", exported.path},
-                   {"bytes", exported.bytes},
-                   {"partitions", partitions},
-                   {"weights", weights},
-                   {"notes", exported.notes}}
+  return JsonValue{{"output", exported.path},  {"bytes", exported.bytes},
+                   {"partitions", partitions}, {"precision", precision_json(exported.precision)},
+                   {"weights", weights},       {"notes", exported.notes}}
       .dump();
 }
 

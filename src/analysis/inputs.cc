@@ -10,7 +10,9 @@
 #include "io/npy.h"
 #include "io/stand_ins.h"
 #include "io/zip.h"
+#include "ir/ops/elementwise.h"
 #include "ir/ops/index.h"
+#include "ir/ops/layout.h"
 
 namespace pippin {
 namespace {
@@ -106,9 +108,13 @@ void bind_compiled_sizes(const LoadedModel& loaded, const Function& function, Bi
 // Integers are 0 or 1, which suits masks and flags, unless they index a table.
 int64_t integer_limit(const Graph& graph, Value input) {
   int64_t limit = Dim::kUnbounded;
+  std::vector<bool> holds_input(graph.value_count());
+  holds_input[input.id()] = true;
   for (const Node node : graph.nodes()) {
+    if (node.as<Reshape>() || node.as<Cast>() || node.as<Slice>())
+      holds_input[node.result().id()] = holds_input[node.input(0).id()];
     const Gather* gather = node.as<Gather>();
-    if (!gather || node.input(1) != input) continue;
+    if (!gather || !holds_input[node.input(1).id()]) continue;
     limit = std::min(limit, std::max<int64_t>(node.input(0).dim(gather->axis).lower_bound(), 1));
   }
   return limit == Dim::kUnbounded ? 2 : limit;
@@ -189,6 +195,33 @@ std::vector<ShapeRequest> shapes_of(const Function& function, const Tensors& inp
     const auto& [name, input] = function.inputs()[i];
     if (!input.shape().is_static())
       requests.push_back({name, inputs[i].shape(), inputs[i].shape()});
+  }
+  return requests;
+}
+
+std::vector<ShapeRequest> bounding_shapes(const Function& function, const Tensors& inputs) {
+  Bindings given;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    unify(function.inputs()[i].value.shape(), inputs[i].shape(), given);
+  Bindings smallest, largest;
+  bool has_unbounded = false;
+  for (const Dim& symbol : input_symbols(function.graph)) {
+    const bool is_unbounded = symbol.upper_bound() == Dim::kUnbounded;
+    has_unbounded |= is_unbounded;
+    smallest[symbol.name()] =
+        is_unbounded ? symbol.substitute(given) : std::max<int64_t>(symbol.lower_bound(), 1);
+    largest[symbol.name()] = is_unbounded ? symbol.substitute(given) : symbol.upper_bound();
+  }
+  if (!has_unbounded) return {};
+  std::vector<ShapeRequest> requests = shapes_of(function, inputs);
+  auto request = requests.begin();
+  for (const NamedValue& input : function.inputs()) {
+    const Shape& shape = input.value.shape();
+    if (shape.is_static()) continue;
+    if (shape.substitute(largest).is_static())
+      *request = {input.name, shape.substitute(smallest).to_ints(),
+                  shape.substitute(largest).to_ints()};
+    ++request;
   }
   return requests;
 }

@@ -19,6 +19,10 @@ std::vector<ShapeRequest> parse_shapes(const std::vector<std::string>& texts,
 // A fixed request for each input whose shape the function leaves open.
 std::vector<ShapeRequest> shapes_of(const Function& function, const Tensors& inputs);
 
+// Requests that fix each size without an upper bound at what these inputs have, and leave every
+// other its range. None if no size lacks a bound.
+std::vector<ShapeRequest> bounding_shapes(const Function& function, const Tensors& inputs);
+
 // Puts the tensors in order and converts what is safe to convert, with a note. Anything else is
 // refused with the likely fix. A nameless tensor is for the first input that has none.
 Tensors conform_inputs(const Function& function, NamedTensors given, Notes& notes);

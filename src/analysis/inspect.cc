@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "analysis/export.h"
+#include "analysis/driver.h"
 #include "analysis/json.h"
 #include "analysis/table.h"
 #include "compiler/summary.h"

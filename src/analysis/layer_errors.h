@@ -20,9 +20,13 @@ struct LayerError {
 };
 using LayerErrors = std::vector<LayerError>;
 
-// The layers in the order in which they run; one that the passes fold away is left out. A source
-// model is compiled with `options` and simulated. A package runs as it is, against itself with
-// nothing rounded, and its layers are its own operations.
+// The layers of an optimized graph, in the order in which they run. The inputs include any state.
+// The graph is compiled with `options` and simulated. With none it runs as it is, as a package's
+// does, against itself with nothing rounded.
+LayerErrors measure_layers(const Graph& graph, const Tensors& inputs, const CompileOptions* options,
+                           double min_psnr, int threads);
+
+// The same for a function of a source model, which is optimized first, or of a package.
 LayerErrors measure_layers(const LoadedModel& model, const Function& function, Tensors inputs,
                            const CompileOptions& options, double min_psnr = kDefaultMinPsnr,
                            int threads = 0);

@@ -7,6 +7,7 @@
 #include "frontends/coreml/import.h"
 #include "frontends/onnx/import.h"
 #include "frontends/torch/import.h"
+#include "frontends/torch/pt2/example.h"
 #include "io/npy.h"
 #include "io/picture.h"
 #include "io/stand_ins.h"
@@ -76,6 +77,14 @@ Program import_contents(Format format, const Bytes& contents, const std::string&
   }
 }
 
+LoadedModel load_contents(Format format, const Bytes& contents, const std::string& name,
+                          const std::string& path) {
+  return {.path = name,
+          .format = format,
+          .program = import_contents(format, contents, path),
+          .example = format == Format::kTorchExport ? torch::read_example(contents) : Tensors()};
+}
+
 }  // namespace
 
 EnumNames enum_names(Format) {
@@ -94,9 +103,7 @@ Format detect_format(const std::string& path) {
 LoadedModel load_model(const std::string& path) {
   return about_file(path, [&]() -> LoadedModel {
     const Format format = detect_path(path);
-    if (format != Format::kCoreMl) {
-      return {path, format, import_contents(format, Bytes::map_file(path), path), std::nullopt};
-    }
+    if (format != Format::kCoreMl) return load_contents(format, Bytes::map_file(path), path, path);
     mil::Package package = mil::read_package(path);
     Program program(coreml::import_package(package));
     return {path, format, std::move(program), std::move(package)};
@@ -105,8 +112,7 @@ LoadedModel load_model(const std::string& path) {
 
 LoadedModel load_model(const Bytes& contents, const std::string& name) {
   return about_file(name, [&]() -> LoadedModel {
-    const Format format = detect_contents(contents);
-    return {name, format, import_contents(format, contents, ""), std::nullopt};
+    return load_contents(detect_contents(contents), contents, name, "");
   });
 }
 
@@ -114,7 +120,7 @@ Program runnable(const LoadedModel& loaded) {
   if (!loaded.is_source()) return loaded.program;
   CompileOptions options;
   options.backends = {Backend::kCpu};
-  options.precision = Precision::kFp32;
+  options.precision = PrecisionMode::kFp32;
   return about_file(loaded.path,
                     [&] { return compile_program(loaded.model().clone(), options).program; });
 }

@@ -18,6 +18,7 @@ struct LoadedModel {
   Format format;
   Program program;  // As the file has it: for a source model, not yet optimized.
   std::optional<mil::Package> package;
+  Tensors example;  // The inputs that a .pt2 was exported with, if it has them.
 
   const Model& model() const { return program.model(); }
   const Function& function(std::string_view name) const;  // The empty name is the first.

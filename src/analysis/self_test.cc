@@ -165,7 +165,7 @@ std::string run_self_test_case(const std::string& name,
   const Tensors expected = eval::run(graph, inputs);
 
   std::vector<std::string> findings;
-  for (const Precision precision : {Precision::kFp32, Precision::kFp16}) {
+  for (const PrecisionMode precision : {PrecisionMode::kFp32, PrecisionMode::kFp16}) {
     const CompileOptions options{.backends = {delegate->backend()},
                                  .opset = mil::Opset::kCoreML5,
                                  .precision = precision,
@@ -177,14 +177,14 @@ std::string run_self_test_case(const std::string& name,
     for (size_t i = 0; i < actual.size(); ++i) {
       const Comparison result =
           compare(graph.outputs()[i].name, actual[i], expected[i],
-                  precision == Precision::kFp32 ? kMinPsnrInFp32 : kDefaultMinPsnr);
+                  precision == PrecisionMode::kFp32 ? kMinPsnrInFp32 : kDefaultMinPsnr);
       require(result.ok(), "in {}, output {}: {} ({:.0f} dB)", precision, quote(result.name),
               result.problem, result.psnr_db);
       worst = std::min(worst, result.psnr_db);
     }
     findings.push_back(worst == kExactPsnr ? fmt::format("{} exact", precision)
                                            : fmt::format("{} {:.0f} dB", precision, worst));
-    if (precision == Precision::kFp16) findings.push_back(session.describe_devices(0));
+    if (precision == PrecisionMode::kFp16) findings.push_back(session.describe_devices(0));
   }
   return join(findings, "; ");
 }

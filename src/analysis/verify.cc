@@ -2,14 +2,13 @@
 
 #include <algorithm>
 
-#include "analysis/app_options.h"
+#include "analysis/driver.h"
 #include "analysis/json.h"
 #include "analysis/results.h"
 #include "analysis/simulator.h"
 #include "analysis/table.h"
 #include "analysis/without_fp16.h"
 #include "base/require.h"
-#include "compiler/compile.h"
 #include "eval/random_streams.h"
 #include "runtime/session.h"
 
@@ -72,19 +71,26 @@ Program own_reference(const LoadedModel& model, Verification& report) {
   return Program(std::move(wide));
 }
 
+// For a source model, `options.compile` gains the layers that the trial run keeps in fp32.
 Program subject_program(const LoadedModel& model, const Function& function, const Tensors& inputs,
-                        const VerifyOptions& options, Verification& report) {
+                        VerifyOptions& options, Verification& report) {
   if (!model.is_source()) {
     report.subject = model.package ? "the package (simulated)" : "the program (simulated)";
     return model.program;
   }
-  report.subject = fmt::format("the {} Core ML form (simulated)", options.compile.precision);
+  const PrecisionMode precision = options.compile.precision;
+  report.subject = precision == PrecisionMode::kAuto
+                       ? "the Core ML form (simulated)"
+                       : fmt::format("the {} Core ML form (simulated)", precision);
   if (options.compiled) return *options.compiled;
-  CompileOptions compile = options.compile;
-  if (compile.shapes.empty()) compile.shapes = shapes_of(function, inputs);
-  CompiledProgram compiled = compile_program(model.model().clone(), compile);
-  report.notes.insert(report.notes.end(), compiled.notes.begin(), compiled.notes.end());
-  return compiled.program;
+  CompileRequest request{
+      .options = options.compile, .min_psnr = options.min_psnr, .threads = options.threads};
+  if (options.inputs && &function == &model.function("")) request.samples = {inputs};
+  if (request.options.shapes.empty()) request.options.shapes = shapes_of(function, inputs);
+  const BuiltProgram built = build_program(model, request);
+  report.notes.insert(report.notes.end(), built.notes.begin(), built.notes.end());
+  options.compile = built.precision.options;
+  return built.program;
 }
 
 void note_cpu_work(const Session& session, Notes& notes) {
@@ -110,8 +116,8 @@ void find_failing_layer(const LoadedModel& model, const Function& function, cons
 std::string describe_failing_layer(const Verification& verification) {
   if (!verification.first_failing_layer) return "";
   return fmt::format(
-      "  first fault: {}\n  help: compile the source with --precision mixed -i INPUTS, which keeps "
-      "such layers in fp32\n",
+      "  first fault: {}\n  help: compile the source with -i INPUTS and the default precision, "
+      "which keeps such layers in fp32\n",
       *verification.first_failing_layer);
 }
 
@@ -129,7 +135,7 @@ bool Verification::ok() const {
 }
 
 Verification verify_model(const LoadedModel& model, const LoadedModel* against,
-                          const VerifyOptions& options) {
+                          VerifyOptions options) {
   const eval::FixedNoise noise;
   const Function& function = model.function(options.function);
   Verification report;
@@ -154,9 +160,9 @@ Verification verify_model(const LoadedModel& model, const LoadedModel* against,
     });
   }
 
+  const Program subject = subject_program(model, function, cases[0].inputs, options, report);
   about_file(model.path, [&] {
-    Session session(subject_program(model, function, cases[0].inputs, options, report),
-                    simulated_session(options.function, options.threads));
+    Session session(subject, simulated_session(options.function, options.threads));
     bool searched = false;
     for (size_t i = 0; i < cases.size(); ++i) {
       session.reset_state();

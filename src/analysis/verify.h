@@ -34,7 +34,7 @@ struct Verification {
 // The reference is `against` if there is one. Otherwise it is the bundled outputs, a source model's
 // or program's own graph on the CPU, or a package's own graph with nothing rounded to fp16.
 Verification verify_model(const LoadedModel& model, const LoadedModel* against,
-                          const VerifyOptions& options);
+                          VerifyOptions options);
 
 std::string to_string(const Verification& verification);  // A table, for a terminal.
 std::string to_json(const Verification& verification);

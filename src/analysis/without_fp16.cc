@@ -6,7 +6,9 @@
 namespace pippin {
 namespace {
 
-DType widened(DType dtype) { return dtype == DType::kF16 ? DType::kF32 : dtype; }
+DType widened(DType dtype) {
+  return dtype == DType::kF16 || dtype == DType::kBF16 ? DType::kF32 : dtype;
+}
 
 Graph widened_graph(const Graph& graph, bool keep_interface);
 

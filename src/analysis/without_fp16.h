@@ -5,7 +5,7 @@
 
 namespace pippin {
 
-// The graph with every f16 value in f32, except at its interface.
+// The graph with every f16 and bf16 value in f32, except at its interface.
 Graph without_fp16(const Graph& graph);
 
 }  // namespace pippin

@@ -51,7 +51,7 @@ class BenchCommand : public Command {
 
   Tensors gather_inputs(const LoadedModel& loaded) const {
     const Function& function = loaded.function(model_.function);
-    const std::vector<ShapeRequest> shapes = compile_.resolve(function).shapes;
+    const std::vector<ShapeRequest> shapes = compile_.resolve(function).options.shapes;
     if (auto given = inputs_.read(loaded, function, shapes)) return *given;
     Notes notes;
     Tensors inputs =

@@ -3,8 +3,6 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "analysis/export.h"
-#include "analysis/mixed_precision.h"
 #include "analysis/simulator.h"
 #include "base/require.h"
 #include "compiler/shapes.h"
@@ -91,9 +89,8 @@ void CompileFlags::declare(Options options) {
   options = options.under("Compiling");
   options.add({"--backend", "LIST", "In order of preference (default: coreml,cpu)"}, backends);
   options.add({"--min-os", "OS", "ios15 to ios26, or macos12 to macos26 (default: ios17)"}, min_os);
-  options.add(
-      {"--precision", "TYPE", "fp16 (default), fp32, or mixed: fp32 only where -i needs it"},
-      precision);
+  options.add({"--precision", "TYPE", "auto (default): fp16 where it is safe; fp16, fp32 or mixed"},
+              precision);
   options.add({"--fp32-layers", "LIST", "Keep these source layers in fp32"}, fp32_layers);
   options.add({"--shape", "NAME=SIZES", "x=1x3x640x640; repeat for several, 1x1..512 for a range"},
               shapes);
@@ -104,22 +101,17 @@ void CompileFlags::declare(Options options) {
                keep_small_partitions);
 }
 
-CompileOptions CompileFlags::resolve(const Function& function, bool can_mix) const {
-  CompileOptions options = for_check(can_mix).compile;
-  options.shapes = parse_shapes(shapes, function);
-  return options;
+CompileRequest CompileFlags::resolve(const Function& function) const {
+  CompileRequest request{.options = for_check().compile, .names_target = !min_os.empty()};
+  request.options.shapes = parse_shapes(shapes, function);
+  return request;
 }
 
-CheckOptions CompileFlags::for_check(bool can_mix) const {
+CheckOptions CompileFlags::for_check() const {
   CompileOptions options;
   if (!backends.empty()) options.backends = parse_backends(backends);
   if (!min_os.empty()) options.opset = mil::parse_min_os(min_os);
-  require(can_mix || !is_mixed(),
-          "only compile and verify take --precision mixed\n"
-          "  help: compile first, or name the layers with --fp32-layers");
-  require(is_mixed() || parse_enum<Precision>(precision), "--precision {} is not one of {}, mixed",
-          quote(precision), join(enum_names(Precision{})));
-  options.precision = parse_enum<Precision>(precision).value_or(Precision::kFp16);
+  options.precision = parse_choice<PrecisionMode>("--precision", precision);
   options.fp32_layers = name_set(fp32_layers);
   for (const std::string& text : shapes) options.shapes.push_back(parse_shape_request(text));
   options.cpu_ops = name_set(cpu_ops);
@@ -127,15 +119,6 @@ CheckOptions CompileFlags::for_check(bool can_mix) const {
   options.require_full = require_full;
   options.keep_small_partitions = keep_small_partitions;
   return {.compile = options, .check_os = !min_os.empty()};
-}
-
-void CompileFlags::mix(const LoadedModel& loaded, const Function& function,
-                       const std::vector<Tensors>& samples, double min_psnr,
-                       CompileOptions& options, int threads) const {
-  if (!is_mixed()) return;
-  print_notes({to_string(about_file(loaded.path, [&] {
-    return mix_precision(loaded, function, samples, options, min_psnr, threads);
-  }))});
 }
 
 void InputFlags::declare(Options options) {
@@ -170,8 +153,7 @@ void AppFlags::declare(Options to) {
   to.add({"--image", "NAME", "This input takes a picture; --mean, --std and --bgr are built in"},
          options.images);
   to.add({"--labels", "FILE", "Make it a classifier of these classes, one a line"}, labels);
-  to.add({"--weights", "FORMAT", "int8, int4 or palette4; the PSNR is measured, on -i if given"},
-         weights);
+  to.add({"--weights", "FORMAT", "int8, int4 or palette4; refused below --min-psnr"}, weights);
   to.add({"--author", "TEXT", "Shown in Xcode, as are the next three"}, options.author);
   to.add({"--description", "TEXT", "What the model does"}, options.description);
   to.add({"--license", "TEXT", "The terms of its use"}, options.license);
@@ -216,12 +198,15 @@ Session SessionFlags::open(const LoadedModel& loaded, const ModelFlags& model,
     return Session(runnable(loaded), options);
   }
   const Function& function = loaded.function(model.function);
-  CompileOptions target = compile.resolve(function);
+  CompileRequest request = compile.resolve(function);
+  CompileOptions& target = request.options;
   if (target.backends == std::vector{Backend::kCpu}) return Session(runnable(loaded), options);
   if (target.shapes.empty()) target.shapes = shapes_of(function, inputs);
-  const CompiledProgram compiled = compile_model(loaded, target);
-  print_notes(compiled.notes);
-  return Session(compiled.program, options);
+  if (&function == &loaded.function("")) request.samples = {inputs};
+  request.threads = threads;
+  const BuiltProgram built = build_program(loaded, request);
+  print_notes(built.notes);
+  return Session(built.program, options);
 }
 
 }  // namespace pippin::cli

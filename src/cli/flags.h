@@ -5,10 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "analysis/app_options.h"
 #include "analysis/check/check.h"
-#include "analysis/inputs.h"
-#include "analysis/load.h"
+#include "analysis/driver.h"
 #include "cli/command.h"
 #include "runtime/session.h"
 
@@ -30,7 +28,7 @@ struct ModelFlags {
 struct CompileFlags {
   std::string backends;
   std::string min_os;
-  std::string precision = "fp16";
+  std::string precision = "auto";
   std::vector<std::string> fp32_layers;
   std::vector<std::string> shapes;
   std::vector<std::string> cpu_ops;
@@ -39,14 +37,9 @@ struct CompileFlags {
   bool keep_small_partitions = false;
 
   void declare(Options options);
-  bool is_mixed() const { return precision == "mixed"; }
-  // Refuses `--precision mixed` unless the command `can_mix`, and so goes on to call `mix`.
-  CompileOptions resolve(const Function& function, bool can_mix = false) const;
+  CompileRequest resolve(const Function& function) const;
   // Needs no model, since that may be too broken to load.
-  CheckOptions for_check(bool can_mix = false) const;
-  // With `--precision mixed`, adds the layers that need fp32 to `options`, and lists them.
-  void mix(const LoadedModel& loaded, const Function& function, const std::vector<Tensors>& samples,
-           double min_psnr, CompileOptions& options, int threads = 0) const;
+  CheckOptions for_check() const;
 };
 
 struct InputFlags {

@@ -28,7 +28,7 @@ class InspectCommand : public Command {
   Status run() override {
     const LoadedModel loaded = model_.load();
     if (ir_) return print_ir(loaded);
-    const CompileOptions options = compile_.resolve(loaded.function(model_.function));
+    const CompileOptions options = compile_.resolve(loaded.function(model_.function)).options;
     const Inspection inspection = inspect_model(loaded, options, model_.function);
     print_notes(inspection.notes);
     if (!html_.empty()) {

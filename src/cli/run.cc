@@ -87,7 +87,7 @@ class RunCommand : public Command {
   }
 
   Tensors gather_inputs(const LoadedModel& loaded, const Function& function) const {
-    if (auto given = inputs_.read(loaded, function, compile_.resolve(function).shapes))
+    if (auto given = inputs_.read(loaded, function, compile_.resolve(function).options.shapes))
       return *given;
     if (!function.test_cases.empty()) {
       print_notes({"there is no -i, so this runs the first bundled case"});

@@ -30,11 +30,8 @@ class VerifyCommand : public Command {
     std::optional<LoadedModel> against;
     if (!against_.empty()) against = load_model(against_);
     options_.function = model_.function;
-    options_.compile = compile_.resolve(function, /*can_mix=*/true);
+    options_.compile = compile_.resolve(function).options;
     options_.inputs = inputs_.read(loaded, function, options_.compile.shapes);
-    compile_.mix(loaded, function,
-                 options_.inputs ? std::vector<Tensors>{*options_.inputs} : std::vector<Tensors>(),
-                 options_.min_psnr, options_.compile, options_.threads);
     const Verification verification = verify_model(loaded, against ? &*against : nullptr, options_);
     print_notes(verification.notes);
     fmt::print("{}", model_.json ? to_json(verification) : to_string(verification));

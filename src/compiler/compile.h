@@ -1,10 +1,12 @@
 // The compiler's two products. Both start by optimizing the model.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "compiler/options.h"
+#include "compiler/precision_plan.h"
 #include "ir/model.h"
 #include "mil/program.h"
 #include "runtime/program.h"
@@ -14,6 +16,8 @@ namespace pippin {
 struct CompiledProgram {
   Program program;
   std::vector<std::string> notes;  // What the user should hear, beyond the model's own notes.
+  Arithmetic arithmetic;
+  std::shared_ptr<const Model> optimized;  // After the passes, and unrounded. Null in fp32.
 };
 
 // Gives each node to the first of `options.backends` that takes it; the CPU is always the last
@@ -23,6 +27,8 @@ CompiledProgram compile_program(Model model, const CompileOptions& options);
 struct CompiledPackage {
   mil::Package package;
   std::vector<std::string> notes;
+  Arithmetic arithmetic;
+  std::shared_ptr<const Model> optimized;
 };
 
 // Core ML must take the whole of every function: otherwise one Error lists every blocker.

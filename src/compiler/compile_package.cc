@@ -60,14 +60,20 @@ void remove_assertions(Graph& graph, Notes& notes) {
 }
 
 mil::Function lower_whole(const Function& function, const std::vector<Bindings>& enumerated,
-                          const CompileOptions& options, Notes& notes) {
+                          const CompileOptions& options, Notes& notes, Arithmetic& arithmetic) {
+  const std::vector<coreml::NodePrecision> precision =
+      options.plan ? options.plan->of(function.graph)
+                   : coreml::plan_precision(function.graph, options);
+  for (const Node node : function.graph.nodes())
+    arithmetic.add(node, precision[node.id()].float_type);
+
   std::vector<std::string> faults;
   const Blockers pinned = find_pinned_nodes(function.graph, options);
   for (const Node node : function.graph.nodes()) {
     if (pinned[node.id()]) faults.push_back(fmt::format("{}: {}", node, *pinned[node.id()]));
   }
   try {
-    coreml::Lowering lowering = coreml::lower(function.graph, options, enumerated);
+    coreml::Lowering lowering = coreml::lower(function.graph, options, precision, enumerated);
     lowering.function.name = function.name;
     append(notes, lowering.notes);
     if (faults.empty()) return std::move(lowering.function);
@@ -95,6 +101,8 @@ CompiledPackage compile_package(Model model, const CompileOptions& options) {
     enumerated.push_back(std::move(sizes.enumerated));
   });
   optimize_and_check_pins(model, options, notes);
+  auto optimized = std::make_shared<const Model>(model.clone());
+  Arithmetic arithmetic;
 
   mil::Package package{.specification_version = mil::specification_version(options.opset),
                        .metadata = model.metadata};
@@ -106,9 +114,9 @@ CompiledPackage compile_package(Model model, const CompileOptions& options) {
           count_of(std::ssize(function.initial_state), "input")));
     }
     package.functions.push_back(
-        lower_whole(function, enumerated[package.functions.size()], options, notes));
+        lower_whole(function, enumerated[package.functions.size()], options, notes, arithmetic));
   });
-  return {std::move(package), without_repeats(notes)};
+  return {std::move(package), without_repeats(notes), arithmetic, std::move(optimized)};
 }
 
 }  // namespace pippin

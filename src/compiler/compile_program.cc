@@ -17,12 +17,17 @@ namespace {
 
 std::vector<std::unique_ptr<Target>> make_targets(const Function& function,
                                                   const std::vector<Sizes>& sizes,
-                                                  const CompileOptions& options) {
+                                                  const CompileOptions& options,
+                                                  const PrecisionPlan& plan) {
+  // MPSGraph cannot be tried here, and the GPU runs fp32 well: fp16 has to be asked for.
+  const Precision on_gpu =
+      options.precision == PrecisionMode::kFp16 ? Precision::kFp16 : Precision::kFp32;
   std::vector<std::unique_ptr<Target>> targets;
   for (const Backend backend : options.backends) {
     if (backend == Backend::kCpu) break;
-    targets.push_back(backend == Backend::kCoreMl ? make_coreml_target(function, sizes, options)
-                                                  : make_mps_target(function, options.precision));
+    targets.push_back(backend == Backend::kCoreMl
+                          ? make_coreml_target(function, sizes, options, plan)
+                          : make_mps_target(function, on_gpu));
   }
   return targets;
 }
@@ -54,10 +59,42 @@ void compile_variants(const Graph& graph, const std::vector<std::unique_ptr<Targ
   merge_cpu_partitions(partitions);
 }
 
-Partitions compile_function(const Function& function, const CompileOptions& options, Notes& notes) {
+// Over the whole graph, so that a partition knows what its values come from and what they are for.
+PrecisionPlan plan_functions(Model& model, const CompileOptions& options) {
+  if (options.plan) return *options.plan;
+  PrecisionPlan plan;
+  if (options.precision == PrecisionMode::kFp32) return plan;
+  for_each_function(model, [&](Function& function) {
+    function.graph = with_own_sources(function.graph);
+    for (const Sizes& sizes : resolve_shapes(function, options.shapes)) {
+      if (sizes.empty()) {
+        plan.add(function.graph, options);
+      } else {
+        plan.add(specialize(function.graph, sizes), options);
+      }
+    }
+  });
+  return plan;
+}
+
+void count_arithmetic(const Graph& graph, const Partitions& partitions, const PrecisionPlan& plan,
+                      Arithmetic& arithmetic) {
+  const Bindings sizes = first_sizes(partitions);
+  for (const Partition& partition : partitions) {
+    const bool is_narrow =
+        !partition.variants.empty() && partition.variants[0].precision == Precision::kFp16;
+    for (const int id : partition.nodes) {
+      const Node node = graph.nodes()[id];
+      arithmetic.add(node, is_narrow ? plan.of(node).float_type : DType::kF32, sizes);
+    }
+  }
+}
+
+Partitions compile_function(const Function& function, const CompileOptions& options,
+                            const PrecisionPlan& plan, Notes& notes) {
   const Graph& graph = function.graph;
   const std::vector<Sizes> sizes = resolve_shapes(function, options.shapes);
-  const std::vector<std::unique_ptr<Target>> targets = make_targets(function, sizes, options);
+  const std::vector<std::unique_ptr<Target>> targets = make_targets(function, sizes, options, plan);
   if (targets.empty()) return partition(graph, {});
 
   const Blockers pinned = find_pinned_nodes(graph, options);
@@ -103,18 +140,26 @@ uint64_t fingerprint(const Variant& variant) {
 CompiledProgram compile_program(Model model, const CompileOptions& options) {
   Notes notes = check_against_source(model, options);
   optimize_and_check_pins(model, options, notes);
+  const PrecisionPlan plan = plan_functions(model, options);
 
   std::vector<Partitions> partitions;
+  Arithmetic arithmetic;
   for_each_function(model, [&](const Function& function) {
-    partitions.push_back(compile_function(function, options, notes));
+    partitions.push_back(compile_function(function, options, plan, notes));
+    count_arithmetic(function.graph, partitions.back(), plan, arithmetic);
   });
-  if (options.precision == Precision::kFp16) store_weights_as_fp16(model, partitions, options);
+  std::shared_ptr<const Model> optimized;
+  if (options.precision != PrecisionMode::kFp32) {
+    optimized = std::make_shared<const Model>(model.clone());
+    store_weights_as_fp16(model, partitions, plan);
+  }
   for (Partitions& of_function : partitions) {
     for (Partition& partition : of_function) {
       for (Variant& variant : partition.variants) variant.fingerprint = fingerprint(variant);
     }
   }
-  return {Program(std::move(model), std::move(partitions)), without_repeats(notes)};
+  return {Program(std::move(model), std::move(partitions)), without_repeats(notes), arithmetic,
+          std::move(optimized)};
 }
 
 }  // namespace pippin

@@ -1,7 +1,6 @@
 #include <map>
 
 #include "base/require.h"
-#include "compiler/copy_graph.h"
 #include "compiler/coreml/float_casts.h"
 #include "compiler/coreml/lower.h"
 #include "compiler/target.h"
@@ -16,10 +15,7 @@ namespace {
 // graph, a source's address tells which of the original's nodes it stands for.
 class TracedGraph {
  public:
-  explicit TracedGraph(const Graph& original)
-      : graph_(copy_graph(original, [](Node node) {
-          return NodeCopy{node.op(), std::make_shared<const Source>(node.source())};
-        })) {
+  explicit TracedGraph(const Graph& original) : graph_(with_own_sources(original)) {
     for (const Node node : graph_.nodes()) trace(node, node.id());
   }
 
@@ -59,8 +55,9 @@ std::vector<Port> ports_of(const std::vector<mil::SourcePort>& sources,
 // only if every one of them can take it.
 class CoreMlTarget final : public Target {
  public:
-  CoreMlTarget(const Function& function, std::vector<Sizes> sizes, const CompileOptions& options)
-      : function_(function), sizes_(std::move(sizes)), options_(options) {
+  CoreMlTarget(const Function& function, std::vector<Sizes> sizes, const CompileOptions& options,
+               const PrecisionPlan& plan)
+      : function_(function), sizes_(std::move(sizes)), options_(options), plan_(plan) {
     for (const Sizes& ranges : sizes_) require_bounded(function, ranges);
   }
 
@@ -86,16 +83,16 @@ class CoreMlTarget final : public Target {
                                std::vector<std::string>& notes) const override {
     std::vector<Variant> variants;
     for (Sizes& ranges : restrict_to(partition, sizes_)) {
-      coreml::Lowering lowering = ranges.empty()
-                                      ? coreml::lower(partition, options_)
-                                      : coreml::lower(specialize(partition, ranges), options_);
+      coreml::Lowering lowering =
+          ranges.empty() ? lower(partition) : lower(specialize(partition, ranges));
       notes.insert(notes.end(), lowering.notes.begin(), lowering.notes.end());
       mil::Function& function = lowering.function;
       Variant& variant = variants.emplace_back(
           Variant{.sizes = std::move(ranges),
                   .inputs = ports_of(function.source_inputs, function.input_features),
                   .outputs = ports_of(function.source_outputs, function.output_features),
-                  .precision = options_.precision});
+                  .precision = options_.precision == PrecisionMode::kFp32 ? Precision::kFp32
+                                                                          : Precision::kFp16});
 
       mil::Package package{.specification_version = mil::specification_version(options_.opset)};
       package.functions.push_back(std::move(function));
@@ -107,6 +104,10 @@ class CoreMlTarget final : public Target {
   }
 
  private:
+  coreml::Lowering lower(const Graph& graph) const {
+    return coreml::lower(graph, options_, plan_.of(graph));
+  }
+
   Blockers find_blockers(const Graph& graph) const {
     Blockers blockers = coreml::find_blockers(graph, options_);
     if (options_.require_full) return blockers;
@@ -139,13 +140,15 @@ class CoreMlTarget final : public Target {
   const Function& function_;
   std::vector<Sizes> sizes_;
   const CompileOptions& options_;
+  const PrecisionPlan& plan_;
 };
 
 }  // namespace
 
 std::unique_ptr<Target> make_coreml_target(const Function& function, std::vector<Sizes> sizes,
-                                           const CompileOptions& options) {
-  return std::make_unique<CoreMlTarget>(function, std::move(sizes), options);
+                                           const CompileOptions& options,
+                                           const PrecisionPlan& plan) {
+  return std::make_unique<CoreMlTarget>(function, std::move(sizes), options, plan);
 }
 
 }  // namespace pippin

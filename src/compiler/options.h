@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <set>
 #include <string>
 #include <vector>
@@ -16,10 +17,20 @@ struct ShapeRequest {
   Ints max;  // Equal to `min` on a fixed axis.
 };
 
+enum class PrecisionMode : uint8_t {
+  kAuto,   // fp16 wherever it is safe: by rules for any data, and then by a trial run.
+  kFp16,   // fp16 wherever the constants allow it.
+  kFp32,   // fp32 throughout.
+  kMixed,  // The same as kFp16, with the fewest layers in fp32 that a trial run needs.
+};
+EnumNames enum_names(PrecisionMode);  // "auto"
+
+class PrecisionPlan;
+
 struct CompileOptions {
   std::vector<Backend> backends = {Backend::kCoreMl, Backend::kCpu};  // In order of preference.
   mil::Opset opset = mil::Opset::kCoreML7;
-  Precision precision = Precision::kFp16;
+  PrecisionMode precision = PrecisionMode::kAuto;
   std::set<std::string> fp32_layers;  // Source layers that keep fp32 in an fp16 program.
 
   // Several for one input are enumerated sizes; those of different inputs pair up by position.
@@ -29,6 +40,11 @@ struct CompileOptions {
   std::set<std::string> cpu_nodes;  // Source layers kept off delegates.
   bool require_full = false;        // Any fallback to the CPU is an error.
   bool keep_small_partitions = false;
+
+  // The model is an ML Program, whose types are a choice of precision that kAuto keeps.
+  bool has_chosen_types = false;
+  // For a program that is made to examine another: that one's plan, in place of a new one.
+  std::shared_ptr<const PrecisionPlan> plan;
 };
 
 }  // namespace pippin

@@ -24,11 +24,11 @@ bool is_weight_operand(Node node, int index) {
 
 class Weights {
  public:
-  explicit Weights(const CompileOptions& options) : options_(options) {}
+  explicit Weights(const PrecisionPlan& plan) : plan_(plan) {}
 
   void note_uses(const Graph& graph) {
     for (const Node node : graph.nodes()) {
-      const bool in_fp32 = options_.fp32_layers.contains(node.source().name);
+      const bool in_fp32 = plan_.of(node).float_type == DType::kF32;
       for (int i = 0; i < std::ssize(node.inputs()); ++i) {
         const Tensor* constant = node.input(i).constant();
         if (constant && (in_fp32 || is_weight_operand(node, i))) note_use(*constant, in_fp32);
@@ -90,14 +90,14 @@ class Weights {
     return copy;
   }
 
-  const CompileOptions& options_;
+  const PrecisionPlan& plan_;
   std::map<Key, Weight> weights_;
 };
 
 }  // namespace
 
 void store_weights_as_fp16(Model& model, std::vector<Partitions>& partitions,
-                           const CompileOptions& options) {
+                           const PrecisionPlan& plan) {
   std::vector<Blob*> blobs;
   for (Partitions& of_function : partitions) {
     for (Partition& partition : of_function) {
@@ -106,7 +106,7 @@ void store_weights_as_fp16(Model& model, std::vector<Partitions>& partitions,
       }
     }
   }
-  Weights weights(options);
+  Weights weights(plan);
   for (const Function& function : model.functions) weights.note_uses(function.graph);
   for (const Blob* blob : blobs) weights.note_use(blob->source, blob->dtype != DType::kF16);
   if (weights.empty()) return;

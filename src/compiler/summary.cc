@@ -26,14 +26,13 @@ std::string describe(const std::vector<Source>& sources, size_t limit) {
   return text;
 }
 
-// Rounding must not show a model that is cut as whole, or a part that exists as nothing.
+}  // namespace
+
 std::string percentage(double share) {
   if (share > 0 && share < 0.001) return "<0.1%";
   if (share < 1 && share > 0.999) return ">99.9%";
   return fmt::format("{:.1f}%", 100 * share);
 }
-
-}  // namespace
 
 Bindings first_sizes(const Partitions& partitions) {
   Bindings sizes;

@@ -26,6 +26,9 @@ struct Summary {
   std::vector<Cut> cuts;
 };
 
+// Rounding never shows a part as the whole, or a part that exists as nothing.
+std::string percentage(double share);
+
 // The first input sizes that were compiled for; the largest, if they are a range.
 Bindings first_sizes(const Partitions& partitions);
 

@@ -7,6 +7,7 @@
 
 #include "compiler/options.h"
 #include "compiler/partition.h"
+#include "compiler/precision_plan.h"
 #include "compiler/shapes.h"
 
 namespace pippin {
@@ -26,9 +27,10 @@ class Target {
                                        std::vector<std::string>& notes) const = 0;
 };
 
-// The function and the options must outlive the result. Throws if an input needs a size.
+// The references must outlive the result. Throws if an input needs a size.
 std::unique_ptr<Target> make_coreml_target(const Function& function, std::vector<Sizes> sizes,
-                                           const CompileOptions& options);
+                                           const CompileOptions& options,
+                                           const PrecisionPlan& plan);
 
 std::unique_ptr<Target> make_mps_target(const Function& function, Precision precision);
 

@@ -73,7 +73,7 @@ class Doubles : public ::testing::Test {
   static Program program(Backend backend, std::string_view shape = "x=2x8") {
     return compile(kModel,
                    {.backends = {backend},
-                    .precision = Precision::kFp32,
+                    .precision = PrecisionMode::kFp32,
                     .shapes = {parse_shape_request(shape)}},
                    {inputs()});
   }
@@ -216,7 +216,7 @@ TEST_F(Doubles, OneProgramMixesAllThreeBackEnds) {
       c = cos(b)
       output y = tanh(c))",
                                 {.backends = {Backend::kMps, Backend::kCoreMl},
-                                 .precision = Precision::kFp32,
+                                 .precision = PrecisionMode::kFp32,
                                  .cpu_ops = {"tanh"},
                                  .keep_small_partitions = true});
   Session session = start(mixed, {.strict = true});

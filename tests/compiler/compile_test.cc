@@ -130,7 +130,7 @@ TEST(CompileProgram, StoresWeightsAtItsPrecision) {
   EXPECT_EQ(weight_types(compile(kTwoLayers, options)), "f16 f16");
   options.fp32_layers = {"block1.dense"};
   EXPECT_EQ(weight_types(compile(kTwoLayers, options)), "f32 f16");
-  options.precision = Precision::kFp32;
+  options.precision = PrecisionMode::kFp32;
   EXPECT_EQ(weight_types(compile(kTwoLayers, options)), "f32 f32");
 }
 

@@ -9,7 +9,6 @@
 #include "compiler/coreml/interface.h"
 #include "compiler/coreml/op_kinds.h"
 #include "compiler/coreml/ops/table.h"
-#include "compiler/coreml/precision.h"
 #include "ir/ops/core.h"
 #include "ir/ops/window.h"
 
@@ -294,8 +293,8 @@ Reason edge_blocker(const TensorType& type, const CompileOptions&) {
 }
 
 Lowering lower(const Graph& graph, const CompileOptions& options,
+               const std::vector<NodePrecision>& precision,
                const std::vector<Bindings>& enumerated) {
-  const std::vector<NodePrecision> precision = plan_precision(graph, options);
   GraphLowering nodes(graph, options.opset, precision, false);
   require_no_blockers(graph, options, nodes.blockers());
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/coreml/precision.h"
 #include "compiler/options.h"
 #include "ir/graph.h"
 #include "mil/program.h"
@@ -30,6 +31,7 @@ struct Lowering {
 // Symbols in the graph's input types become flexible sizes: `enumerated` lists their values, or if
 // it is empty their bounds are the range. Throws one Error listing every blocker, if there are any.
 Lowering lower(const Graph& graph, const CompileOptions& options,
+               const std::vector<NodePrecision>& precision,
                const std::vector<Bindings>& enumerated = {});
 
 }  // namespace pippin::coreml

@@ -1,4 +1,4 @@
-// Which nodes of an fp16 program must stay in fp32.
+// Which nodes of an fp16 program must stay in fp32. The rules are in precision/.
 #pragma once
 
 #include <string_view>
@@ -19,7 +19,7 @@ struct NodePrecision {
   std::string_view reason;  // Why it stays in fp32, if the user should hear of it.
 };
 
-// By node id.
+// By node id. The graph must be a whole function: the rules follow values from end to end.
 std::vector<NodePrecision> plan_precision(const Graph& graph, const CompileOptions& options);
 
 }  // namespace pippin::coreml

@@ -5,6 +5,7 @@
 #include "compiler/passes/match.h"
 #include "compiler/passes/passes.h"
 #include "eval/evaluate.h"
+#include "eval/peak.h"
 #include "ir/ops/layout.h"
 #include "ir/ops/matmul.h"
 #include "ir/ops/norm.h"
@@ -95,6 +96,20 @@ double peak_of(const Tensor& tensor) {
   return peak;
 }
 
+// Only f16 has so little range that the product could overflow, or fall where it has few digits,
+// though the layer's result does neither.
+bool survives_scaling(const Tensor& weight, const Tensor& factors) {
+  if (weight.dtype() != DType::kF16) return peak_of(factors) <= highest_value(weight.dtype());
+  constexpr double kSmallestSafePeak = 0x1p-10;
+  const double peak = finite_peak(weight);
+  for (int64_t i = 0; i < factors.size(); ++i) {
+    const double factor = std::abs(factors.at(i));
+    if (!(peak * factor <= Half::kMax)) return false;
+    if (factor > 0 && factor < 1 && peak * factor < kSmallestSafePeak) return false;
+  }
+  return true;
+}
+
 // A weight times per-channel factors, as an earlier step of the same sweep may have left it.
 struct ScaledWeight {
   Value weight;
@@ -118,9 +133,7 @@ Value scale_weight(Value value, BinaryKind kind, const Tensor& by, const Channel
   const Tensor* elements = weight.constant();
   if (!elements || (!if_unshared(weight) && elements->size() > kCheapToCopy)) return {};
   const Tensor factors = compute(Binary{kind}, {earlier, by.reshaped(channels.in_weight)});
-  // Only f16 has so little range that the product could overflow where the layer's result did not.
-  const double weight_peak = weight.dtype() == DType::kF16 ? peak_of(*elements) : 1;
-  if (!(weight_peak * peak_of(factors) <= highest_value(weight.dtype()))) return {};
+  if (!survives_scaling(*elements, factors)) return {};
 
   const Value product =
       b.add(Binary{BinaryKind::kMul},

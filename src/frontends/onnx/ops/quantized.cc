@@ -84,10 +84,19 @@ void import_qlinear_conv(OnnxNode& n, Builder& b) {
   bind_quantized(n, b, conv(b, read_conv(n, x, weight), x, weight, bias), 6);
 }
 
+// As floats, both operands are scaled by this power of two and their sums are scaled back. That
+// changes no bit in f32, and keeps the sums within fp16 for Core ML.
+constexpr double kOperandScale = 0x1p-7;
+
+Value unscaled(Builder& b, Value sums) {
+  return Term{b, sums} * (1 / (kOperandScale * kOperandScale));
+}
+
 // Input `index` of MatMulInteger or ConvInteger, less its zero point.
 Value centred(OnnxNode& n, Builder& b, int index, int axis, DType dtype) {
   const Value x = n.input(index), zero = zero_point(n, b, index + 2, x.dtype());
-  if (dtype == DType::kF32) return apply(b, Dequantize{}, x, b.scalar(1, dtype), zero, axis);
+  if (dtype == DType::kF32)
+    return apply(b, Dequantize{}, x, b.scalar(kOperandScale, dtype), zero, axis);
   return Term{b, x}.cast(dtype) - b.cast(aligned(b, zero, x, axis), dtype);
 }
 
@@ -97,7 +106,7 @@ void import_matmul_integer(OnnxNode& n, Builder& b) {
   const auto product = [&](DType dtype) {
     return matmul(b, centred(n, b, 0, -2, dtype), centred(n, b, 1, -1, dtype));
   };
-  n.bind(0, Datum{.tensor = product(DType::kI32), .as_float = product(DType::kF32)});
+  n.bind(0, Datum{.tensor = product(DType::kI32), .as_float = unscaled(b, product(DType::kF32))});
 }
 
 void import_conv_integer(OnnxNode& n, Builder& b) {
@@ -105,7 +114,8 @@ void import_conv_integer(OnnxNode& n, Builder& b) {
   const auto sums = [&](DType dtype) {
     return conv(b, op, centred(n, b, 0, 1, dtype), centred(n, b, 1, 0, dtype), {});
   };
-  n.bind(0, Datum{.tensor = b.cast(sums(DType::kF64), DType::kI32), .as_float = sums(DType::kF32)});
+  n.bind(0, Datum{.tensor = b.cast(sums(DType::kF64), DType::kI32),
+                  .as_float = unscaled(b, sums(DType::kF32))});
 }
 
 // ONNX Runtime's blocked weights and their zero points pack narrow integers into

@@ -1,0 +1,155 @@
+#include "analysis/driver.h"
+
+#include "analysis/trial/headroom.h"
+#include "analysis/trial/search.h"
+#include "base/require.h"
+#include "compiler/pipeline.h"
+#include "compiler/summary.h"
+#include "frontends/coreml/import.h"
+#include "mil/package.h"
+
+namespace pippin {
+namespace {
+
+// A package is read again, without the simulator's checks.
+Model model_to_compile(const LoadedModel& loaded) {
+  if (!loaded.package) return loaded.model().clone();
+  return coreml::import_package(*loaded.package, coreml::Interface::kSource,
+                                coreml::Purpose::kRecompile);
+}
+
+CompileOptions options_for(const LoadedModel& loaded, CompileOptions options) {
+  options.has_chosen_types = loaded.package && !loaded.package->neural_network;
+  return options;
+}
+
+Program simulated(const CompiledProgram& compiled) { return compiled.program; }
+
+// From the bytes that would be written.
+Program simulated(const CompiledPackage& compiled) {
+  mil::EncodedPackage encoded = mil::encode(compiled.package);
+  return Program(
+      coreml::import_package(mil::decode(Bytes(std::move(encoded.specification)), encoded.blobs)));
+}
+
+bool calls_for_trial(const CompileOptions& options) {
+  return options.precision == PrecisionMode::kMixed ||
+         (options.precision == PrecisionMode::kAuto && !options.has_chosen_types);
+}
+
+// Compiles, tries the result, and keeps more in fp32 until it passes.
+template <class Compiled>
+Compiled compile_and_try(Compiled (*compile)(Model, const CompileOptions&),
+                         const LoadedModel& loaded, const CompileRequest& request,
+                         PrecisionReport& report) {
+  CompileOptions& options = report.options = options_for(loaded, request.options);
+  require(options.precision != PrecisionMode::kMixed || !request.samples.empty(),
+          "mixed precision needs sample inputs\n  help: pass real ones with -i");
+  const auto build = [&] { return compile(model_to_compile(loaded), options); };
+  Compiled compiled = build();
+  if (!calls_for_trial(options)) return compiled;
+
+  const Trial trial(loaded, compiled.optimized, request);
+  if (trial.samples().empty()) {
+    options.precision = PrecisionMode::kFp32;
+    compiled = build();
+    compiled.notes.push_back(
+        fmt::format("everything stays in fp32, because fp16 could not be tried: {}\n"
+                    "  help: give real inputs with -i, or choose --precision fp16",
+                    trial.obstacle()));
+    return compiled;
+  }
+
+  if (options.precision == PrecisionMode::kAuto && keep_headroom(trial, options))
+    compiled = build();
+  const Simulate simulate = [&](Model model, const CompileOptions& with) {
+    return simulated(compile(std::move(model), with));
+  };
+  Comparison worst = trial.judge(simulated(compiled), options, simulate, request.min_psnr);
+  if (!worst.ok()) {
+    worst = search_layers(trial, model_to_compile(loaded), simulate, request.min_psnr, options);
+    compiled = build();
+  }
+  if (options.fp32_layers != request.options.fp32_layers)
+    compiled.notes.push_back(describe_added_layers(loaded.model(), request.options, options));
+  report.trial = TrialResult{trial.origin(), std::move(worst)};
+  return compiled;
+}
+
+// Pictures and classes change no weight, so they are left out, and the source's inputs serve.
+TrialResult try_compression(const LoadedModel& loaded, const CompileRequest& request,
+                            const CompileOptions& options, CompiledPackage plain) {
+  const auto compressed = [&](CompiledPackage compiled) {
+    coreml::compress_weights(compiled.package, *request.app.weights);
+    return simulated(compiled);
+  };
+  const Simulate simulate = [&](Model model, const CompileOptions& with) {
+    return compressed(compile_package(std::move(model), with));
+  };
+  const Trial trial(loaded, plain.optimized, request);
+  require(!trial.samples().empty(),
+          "compressed weights have to be tried, and {}\n  help: give real inputs with -i",
+          trial.obstacle());
+  TrialResult result{trial.origin(), trial.judge(compressed(std::move(plain)), options, simulate,
+                                                 request.min_psnr)};
+  require(result.worst.ok(),
+          "with {} weights, output {} reaches {}: {}\n"
+          "  help: use more bits, or lower --min-psnr if the model can afford it",
+          *request.app.weights, quote(result.worst.name), result, result.worst.problem);
+  return result;
+}
+
+}  // namespace
+
+BuiltProgram build_program(const LoadedModel& loaded, const CompileRequest& request) {
+  require(
+      request.app.is_empty(),
+      "a program takes no --image, --labels, --weights or metadata\n  help: write an .mlpackage");
+  return about_file(loaded.path, [&] {
+    PrecisionReport report;
+    CompiledProgram compiled = compile_and_try(compile_program, loaded, request, report);
+    report.fp16_share = compiled.arithmetic.fp16_share();
+    compiled.optimized = nullptr;
+    return BuiltProgram{std::move(compiled), std::move(report)};
+  });
+}
+
+BuiltPackage build_package(const LoadedModel& loaded, const CompileRequest& request) {
+  return about_file(loaded.path, [&] {
+    const AppOptions& app = request.app;
+    BuiltPackage built;
+    if (app.weights) coreml::require_weight_format(*app.weights, request.options.opset);
+    CompiledPackage plain = compile_and_try(compile_package, loaded, request, built.precision);
+    AppPackage& compiled = built;
+    if (app.is_empty()) {
+      compiled = {std::move(plain)};
+    } else {
+      compiled = compile_for_app(model_to_compile(loaded), built.precision.options, app);
+      compiled.notes.insert(compiled.notes.end(), plain.notes.begin(), plain.notes.end());
+      compiled.notes = without_repeats(compiled.notes);
+      if (app.weights)
+        built.compressed = try_compression(loaded, request, built.precision.options, plain);
+    }
+    built.precision.fp16_share = built.arithmetic.fp16_share();
+    return built;
+  });
+}
+
+CompiledProgram compile_model(const LoadedModel& loaded, const CompileOptions& options) {
+  return about_file(loaded.path, [&] {
+    return compile_program(model_to_compile(loaded), options_for(loaded, options));
+  });
+}
+
+std::string to_string(const TrialResult& result) {
+  const double psnr = result.worst.psnr_db;
+  return fmt::format("{} on {} (simulated)",
+                     psnr == kExactPsnr ? "exact" : fmt::format("{:.1f} dB", psnr), result.inputs);
+}
+
+std::string to_string(const PrecisionReport& report) {
+  return fmt::format("{} of the arithmetic is in fp16{}", percentage(report.fp16_share),
+                     report.trial ? "; " + to_string(*report.trial) : "");
+}
+
+}  // namespace pippin
