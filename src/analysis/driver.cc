@@ -1,5 +1,7 @@
 #include "analysis/driver.h"
 
+#include <algorithm>
+
 #include "analysis/trial/headroom.h"
 #include "analysis/trial/search.h"
 #include "base/require.h"
@@ -99,6 +101,23 @@ TrialResult try_compression(const LoadedModel& loaded, const CompileRequest& req
   return result;
 }
 
+// An image feature is one picture, so the form that is tried has a batch of one too.
+void ask_for_single_pictures(const Function& function, CompileRequest& request) {
+  std::vector<ShapeRequest>& shapes = request.options.shapes;
+  for (const auto& [name, input] : function.inputs()) {
+    if (std::ranges::count(request.app.images, name) == 0 || input.rank() != 4 ||
+        input.dim(0).is_static() || std::ranges::count(shapes, name, &ShapeRequest::input) > 0) {
+      continue;
+    }
+    ShapeRequest single{name, {1}, {1}};
+    for (const Dim& size : input.shape().from(1)) {
+      single.min.push_back(std::max<int64_t>(size.lower_bound(), 1));
+      single.max.push_back(size.upper_bound());
+    }
+    if (!contains(single.max, Dim::kUnbounded)) shapes.push_back(std::move(single));
+  }
+}
+
 }  // namespace
 
 BuiltProgram build_program(const LoadedModel& loaded, const CompileRequest& request) {
@@ -114,7 +133,8 @@ BuiltProgram build_program(const LoadedModel& loaded, const CompileRequest& requ
   });
 }
 
-BuiltPackage build_package(const LoadedModel& loaded, const CompileRequest& request) {
+BuiltPackage build_package(const LoadedModel& loaded, CompileRequest request) {
+  ask_for_single_pictures(loaded.function(""), request);
   return about_file(loaded.path, [&] {
     const AppOptions& app = request.app;
     BuiltPackage built;

@@ -47,7 +47,7 @@ struct BuiltPackage : AppPackage {
 // With the precision `auto` or `mixed`, or with compressed weights, these try what they make, and
 // throw unless it reaches `min_psnr`. Errors name the file.
 BuiltProgram build_program(const LoadedModel& loaded, const CompileRequest& request);
-BuiltPackage build_package(const LoadedModel& loaded, const CompileRequest& request);
+BuiltPackage build_package(const LoadedModel& loaded, CompileRequest request);
 
 // Without a trial, for a look at what would run where.
 CompiledProgram compile_model(const LoadedModel& loaded, const CompileOptions& options);

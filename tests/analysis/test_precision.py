@@ -8,6 +8,7 @@ from support.cli import pippin, pippin_json, psnr, refusal, run
 from support.onnx_models import floats, make_model, node, onnx_runtime, save
 
 WIDTH = 64
+FP16 = ["--precision", "fp16"]
 
 
 def planted(folder, fault, constants, x):
@@ -56,15 +57,18 @@ def kept_layers(result):
 
 def test_an_overflow_is_named(overflowing):
     model, inputs = overflowing
-    layer = pippin_json("verify", model, "-i", inputs, status=1)["first_failing_layer"]
+    layer = pippin_json("verify", model, "-i", inputs, *FP16, status=1)["first_failing_layer"]
     assert (layer["node"], layer["op_type"], layer["overflows"]) == ("square", "Mul", True)
-    assert "node 'square' (Mul) overflows" in pippin("verify", model, "-i", inputs, status=1).stdout
+    assert (
+        "node 'square' (Mul) overflows"
+        in pippin("verify", model, "-i", inputs, *FP16, status=1).stdout
+    )
 
 
 def test_an_overflow_is_named_in_a_package(overflowing, tmp_path):
     model, inputs = overflowing
     package = tmp_path / "model.mlpackage"
-    pippin("compile", model, "-o", package, "--shape", f"x=8x{WIDTH}")
+    pippin("compile", model, "-o", package, "--shape", f"x=8x{WIDTH}", *FP16)
     layer = pippin_json("verify", package, "-i", inputs, status=1)["first_failing_layer"]
     assert layer["overflows"]
     assert "square" in layer["node"]
@@ -72,7 +76,7 @@ def test_an_overflow_is_named_in_a_package(overflowing, tmp_path):
 
 def test_a_divergence_is_named(cancelling):
     model, inputs = cancelling
-    layer = pippin_json("verify", model, "-i", inputs, status=1)["first_failing_layer"]
+    layer = pippin_json("verify", model, "-i", inputs, *FP16, status=1)["first_failing_layer"]
     assert (layer["node"], layer["overflows"], layer["non_finite"]) == ("lower", False, 0)
 
 
@@ -82,7 +86,7 @@ def test_mixed_precision_mends_an_overflow(overflowing, tmp_path):
     options = ["--shape", f"x=8x{WIDTH}", "--precision", "mixed", "-i", inputs]
     result = pippin("compile", model, "-o", package, *options)
     assert kept_layers(result) == ["square", "root"]
-    assert float(re.search(r"([\d.]+)% of the arithmetic", result.stderr)[1]) < 10
+    assert float(re.search(r"([\d.]+)% of the arithmetic is in fp16", result.stdout)[1]) > 90
 
     unseen = {"x": floats(8, WIDTH, seed=9)}
     assert 35 < psnr(run(package, unseen)["y"], onnx_runtime(model, unseen)["y"]) < 100
@@ -92,9 +96,9 @@ def test_mixed_precision_keeps_only_what_is_needed(cancelling):
     model, inputs = cancelling
     layers = kept_layers(pippin("verify", model, "-i", inputs, "--precision", "mixed"))
     assert layers == ["raise", "lower"]
-    pippin("verify", model, "-i", inputs, "--fp32-layers", ",".join(layers))
+    pippin("verify", model, "-i", inputs, *FP16, "--fp32-layers", ",".join(layers))
     for layer in layers:
-        pippin("verify", model, "-i", inputs, "--fp32-layers", layer, status=1)
+        pippin("verify", model, "-i", inputs, *FP16, "--fp32-layers", layer, status=1)
 
 
 def test_mixed_precision_follows_the_pass_mark(cancelling):
@@ -109,4 +113,4 @@ def test_refusals(cancelling, tmp_path):
     compile_ = ["compile", model, "-o", tmp_path / "model.pippin"]
     assert "needs sample inputs" in refusal(*compile_, "--precision", "mixed")
     assert "'rise' matches nothing" in refusal(*compile_, "--fp32-layers", "rise")
-    assert "only compile and verify" in refusal("run", model, "-i", inputs, "--precision", "mixed")
+    assert "not one of auto, fp16" in refusal(*compile_, "--precision", "half")

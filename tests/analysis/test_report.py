@@ -123,7 +123,7 @@ def test_the_costliest_and_the_least_accurate_layers(tmp_path):
         const accuracy = texts("#rows .row > :last-child");
         const first = (order) => (set("order", "value", order, "change"), names()[0]);
         return { accuracy, cost: first("cost"), error: first("error") };"""
-    page = in_browser(model, "-i", tmp_path / "in.npz", script=script)
+    page = in_browser(model, "-i", tmp_path / "in.npz", "--precision", "fp16", script=script)
     assert (page["cost"], page["error"]) == ("heavy", "blow")
     _, calm, heavy, blow = page["accuracy"]
     assert 60 < int(calm.removesuffix(" dB")) < 100 and heavy.endswith(" dB")

@@ -139,7 +139,7 @@ def test_mixed_precision_keeps_an_overflowing_layer_in_fp32(tmp_path):
     nodes = [node("Mul", "x x", "square"), node("Sqrt", "square")]
     x = floats(64) * 1000
     path = save(make_model(nodes, {"x": x}), tmp_path)
-    assert not pippin.compile(path, x).verify()
+    assert not pippin.compile(path, x, precision="fp16").verify()
     assert pippin.compile(path, x, precision="mixed").verify()
 
 

@@ -114,6 +114,7 @@ def test_compressed_weights(graph, weights, target, op, share, least_psnr):
     path, inputs = model.new_path(".mlpackage"), model.inputs()
     np.savez(model.folder / "in.npz", **inputs)
     options = ["--min-os", target, "--weights", weights, "-i", model.folder / "in.npz"]
+    options += ["--min-psnr", least_psnr]
     report = pippin_json("compile", model.path, "-o", path, *options)["weights"]
 
     package = package_of(model, *options)
