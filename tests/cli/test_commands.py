@@ -175,3 +175,15 @@ def test_bench_profiles_each_layer(tmp_path):
     assert any("conv" in step["kernel"] and step["flops"] for step in report["profile"])
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert len(events) == len(report["profile"])
+
+
+def test_a_failed_check_within_a_model_keeps_its_help_line(tmp_path):
+    """The message travels in the graph, and the input's own line break stays escaped."""
+    model = make_model([node("Neg", "x")], {"x": (np.int64, [1])})
+    model.graph.input[0].name = model.graph.node[0].input[0] = "a\n  b"
+    pippin("compile", save(model, tmp_path), "-o", tmp_path / "m.mlpackage")
+    np.save(tmp_path / "x.npy", [2**40])
+    message = refusal("run", tmp_path / "m.mlpackage", "-i", tmp_path / "x.npy")
+    assert "'a\\x0a  b' has a value outside" in message
+    assert "\n  help: " in message
+    assert "\\x0a  help" not in message

@@ -1,5 +1,6 @@
 #include "ir/ops/core.h"
 
+#include "base/message.h"
 #include "base/require.h"
 #include "eval/kernels/table.h"
 #include "eval/kernels/walk.h"
@@ -24,7 +25,7 @@ void iota(const Iota&, Tensor& y) {
 
 void assert_all(const Assert& op, const Tensor& condition) {
   for (const bool holds : condition.data<bool>()) {
-    if (!holds) fail("{}", printable(op.message));
+    if (!holds) fail("{}", printable_message(op.message));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/hash.h"
+#include "base/message.h"
 #include "base/require.h"
 #include "ir/op_registry.h"
 #include "runtime/file/program_file.h"
@@ -300,7 +301,7 @@ class Reader {
 
   Partition read(const fb::Partition& partition) {
     const auto texts = list(partition.reason_texts(), [&](const flatbuffers::String* reason) {
-      return printable(text(reason).substr(0, kMaxReasonLength));
+      return printable_message(text(reason).substr(0, kMaxReasonLength));
     });
     return {.backend = decode<Backend>(partition.backend(), "back end"),
             .nodes = numbers(partition.nodes()),
