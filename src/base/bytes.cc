@@ -7,6 +7,7 @@
 #include <bit>
 #include <cerrno>
 
+#include "base/input_guard.h"
 #include "base/mapped_pages.h"
 #include "base/require.h"
 
@@ -27,6 +28,7 @@ Bytes Bytes::map_file(const std::string& path) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) fail("cannot open it: {}", std::strerror(errno));
+  InputGuard::note(path);
   struct stat status = {};
   const bool regular = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
   const size_t size = regular ? status.st_size : 0;

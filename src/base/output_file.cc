@@ -1,6 +1,7 @@
 #include "base/output_file.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,7 +12,9 @@
 #include <map>
 #include <utility>
 
+#include "base/input_guard.h"
 #include "base/interrupts.h"
+#include "base/permissions.h"
 #include "base/quote_path.h"
 #include "base/require.h"
 
@@ -52,6 +55,51 @@ std::string unused_name_in(const fs::path& folder) {
     path = folder / fmt::format(".pippin-{}-{}.tmp", getpid(), counter++);
   } while (fs::exists(fs::symlink_status(path, error)));
   return path;
+}
+
+void require_replaceable(const std::string& file) {
+  require(!InputGuard::is_input(file),
+          "cannot write {}: it is also an input, which would be lost\n"
+          "  help: choose another name for the output",
+          quote_path(file));
+  // A rename asks only the folder, so a file's own protection would count for nothing.
+  require(access(file.c_str(), W_OK) == 0 || errno == ENOENT,
+          "cannot write {}: it is write-protected\n  help: remove it, or choose another name",
+          quote_path(file));
+}
+
+// Until `commit`, only the owner may see what is to replace something.
+bool make_private(const std::string& path, bool as_folder) {
+  if (as_folder) return mkdir(path.c_str(), S_IRWXU) == 0;
+  const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+  return file >= 0 && close(file) == 0;
+}
+
+// Gives `fresh` the permissions of `old` and, if they are folders, every entry that it lacks. `old`
+// is left whole, so that a kill at any point loses nothing.
+void inherit(const fs::path& old, const fs::path& fresh) {
+  throw_if_interrupted();
+  const fs::file_status was = fs::symlink_status(old);
+  const fs::file_status is = fs::symlink_status(fresh);
+  if (fs::is_directory(was)) {
+    require(!fs::is_regular_file(is), "cannot write {}: it is a folder", quote_path(old.native()));
+    fs::create_directory(fresh);
+    for (const auto& entry : fs::directory_iterator(old)) {
+      inherit(entry.path(), fresh / entry.path().filename());
+    }
+  } else if (fs::exists(is)) {
+    require(fs::is_symlink(was) || !fs::is_directory(is),
+            "cannot write {}: a file is where a folder must go\n  help: move it away",
+            quote_path(old.native()));
+    require_replaceable(old);
+  } else if (fs::is_symlink(was)) {
+    return fs::copy_symlink(old, fresh);
+  } else if (link(old.c_str(), fresh.c_str()) == 0) {
+    return;
+  } else {
+    fs::copy_file(old, fresh);  // Not every file system has hard links.
+  }
+  copy_permissions(old, fresh);
 }
 
 }  // namespace
@@ -113,9 +161,15 @@ StagedOutput::StagedOutput(std::string destination) : destination_(std::move(des
           "cannot write {}: there is no folder {}\n  help: create it first",
           quote_path(destination_), quote_path(folder.native()));
   if (access(folder.c_str(), W_OK) != 0) fail_to_write(destination_);
+  const fs::file_status old = fs::status(destination_, error);
+  if (fs::is_regular_file(old)) require_replaceable(destination_);
   staged_ = unused_name_in(folder);
-  destinations.emplace(staged_, destination_);
   hold_interrupts();
+  if (fs::exists(old) && !make_private(staged_, fs::is_directory(old))) {
+    release_interrupts();
+    fail_to_write(destination_);
+  }
+  destinations.emplace(staged_, destination_);
 }
 
 StagedOutput::~StagedOutput() {
@@ -126,12 +180,17 @@ StagedOutput::~StagedOutput() {
 }
 
 void StagedOutput::commit() {
+  try {
+    if (fs::exists(destination_)) inherit(destination_, staged_);
+  } catch (const fs::filesystem_error& error) {
+    fail("cannot write {}: cannot keep {}: {}\n  help: move that away, or choose another name",
+         quote_path(destination_), quote_path(final_name(error.path1())), error.code().message());
+  }
   throw_if_interrupted();
   const char* staged = staged_.c_str();
   const char* destination = destination_.c_str();
   if (std::rename(staged, destination) == 0) return;
   if (errno != ENOTEMPTY && errno != EEXIST) fail_to_write(destination_);
-  require(fs::is_directory(staged_), "cannot write {}: it is a folder", quote_path(destination_));
 
   // A folder is in the way. Either path leaves it under `staged_`, for the destructor to remove.
   if (exchange_paths(staged, destination)) return;

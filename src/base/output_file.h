@@ -31,8 +31,9 @@ class FileWriter {
 };
 
 // A temporary name beside `destination`, for a file or a folder. `commit` puts what was written
-// there in the destination's place in one step; otherwise it is removed. A folder replaces a
-// folder, so the caller must first make sure that the old one is its own kind of output.
+// there in the destination's place in one step; otherwise it is removed. What is replaced hands on
+// its permissions, and a folder also every entry that the new one lacks. A file that is
+// write-protected, or that an InputGuard has noted, is never replaced.
 class StagedOutput {
  public:
   explicit StagedOutput(std::string destination);

@@ -5,6 +5,7 @@
 #include <new>
 #include <system_error>
 
+#include "base/input_guard.h"
 #include "base/interrupts.h"
 #include "base/out_of_memory.h"
 #include "base/require.h"
@@ -20,6 +21,7 @@ int main(int argc, const char* const* argv) {
   defer_interrupts_while_writing();
   std::signal(SIGXFSZ, SIG_IGN);  // A file size limit is then an error, like a full disk.
   try {
+    const InputGuard inputs;
     Commands commands;
     for (const auto make : {
              compile_command,

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "base/bytes.h"
+#include "base/input_guard.h"
 #include "support/expect.h"
 
 namespace pippin {
@@ -25,17 +26,44 @@ TEST(StagedOutput, WithoutCommitTheOldFileStaysAndNothingIsLeft) {
   EXPECT_EQ(entries_in(folder / ""), 1);
 }
 
-TEST(StagedOutput, AFolderReplacesAFolderWhole) {
+TEST(StagedOutput, AFolderKeepsWhatItDoesNotReplace) {
   const test::ScratchFolder folder;
   for (const char* name : {"/old", "/new"}) {
     StagedOutput output(folder / "out/");
     fs::create_directory(output.path());
     write_file(output.path() + name, "x");
+    write_file(output.path() + "/both", name);
     output.commit();
   }
-  EXPECT_TRUE(fs::exists(folder / "out/new"));
-  EXPECT_EQ(entries_in(folder / "out"), 1);
+  EXPECT_EQ(Bytes::map_file(folder / "out/both").view(), "/new");
+  EXPECT_EQ(entries_in(folder / "out"), 3);
   EXPECT_EQ(entries_in(folder / ""), 1);
+}
+
+TEST(StagedOutput, WhatWillReplaceAFileIsPrivateUntilItHasThatFilesMode) {
+  const test::ScratchFolder folder;
+  write_file(folder / "out", "old");
+  fs::permissions(folder / "out", fs::perms{0640});
+  StagedOutput output(folder / "out");
+  FileWriter(output.path()).close();
+  EXPECT_EQ(fs::status(output.path()).permissions(), fs::perms{0600});
+  output.commit();
+  EXPECT_EQ(fs::status(folder / "out").permissions(), fs::perms{0640});
+}
+
+TEST(StagedOutput, AnInputIsSafeForAsLongAsItsGuardLives) {
+  const test::ScratchFolder folder;
+  write_file(folder / "in", "old");
+  {
+    const InputGuard command;
+    {
+      const InputGuard step;
+      Bytes::map_file(folder / "in");
+    }
+    EXPECT_TRUE(test::refuses([&] { write_file(folder / "in", "new"); }, "also an input"));
+  }
+  write_file(folder / "in", "new");
+  EXPECT_EQ(Bytes::map_file(folder / "in").view(), "new");
 }
 
 TEST(StagedOutput, AFileNeverReplacesAFolder) {
