@@ -31,7 +31,8 @@ endif()
 include(cmake/Install.cmake)
 
 if(NOT PIPPIN_RUNTIME_ONLY)
-  pippin_layer(io USES base LINKS pippin_minizip pippin_stb Iconv::Iconv ZLIB::ZLIB)
+  pippin_layer(io USES base
+               LINKS pippin_minizip pippin_stb pippin_yaml nlohmann_json::nlohmann_json ZLIB::ZLIB)
   pippin_layer(mil USES io LINKS pippin_protozero nlohmann_json::nlohmann_json)
   pippin_layer(frontends USES eval mil
                LINKS pippin_protozero pippin_flatbuffers nlohmann_json::nlohmann_json)

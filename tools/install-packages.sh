@@ -9,7 +9,7 @@ apt_packages() {
     build)
       echo g++ ccache cmake ninja-build flatbuffers-compiler libcli11-dev libflatbuffers-dev libfmt-dev \
         libhwy-dev libmimalloc-dev libminizip-dev libprotozero-dev libstb-dev libxxhash-dev \
-        nlohmann-json3-dev zlib1g-dev ;;
+        libyaml-cpp-dev nlohmann-json3-dev zlib1g-dev ;;
     test) echo curl mold libgmock-dev libgtest-dev gobjc++ libgnustep-base-dev libgl1 chromium ;;
     cross) echo g++-aarch64-linux-gnu googletest qemu-user ;;
     sanitize) echo 'clang-16|clang' 'libclang-rt-16-dev|libclang-rt-dev' ;;
@@ -20,7 +20,9 @@ apt_packages() {
 
 brew_packages() {
   case $1 in
-    build) echo ccache cmake ninja cli11 flatbuffers fmt highway minizip protozero xxhash nlohmann-json ;;
+    build)
+      echo ccache cmake ninja cli11 flatbuffers fmt highway minizip nlohmann-json protozero xxhash \
+        yaml-cpp ;;
     test) echo googletest ;;
     sanitize) echo llvm ;;
     python) echo python@3.12 ;;

@@ -1,14 +1,15 @@
 #include "analysis/inputs.h"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <random>
 
 #include "base/require.h"
 #include "compiler/shapes.h"
 #include "frontends/coreml/import.h"
+#include "io/file_kind.h"
 #include "io/npy.h"
-#include "io/stand_ins.h"
 #include "io/zip.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/index.h"
@@ -120,12 +121,38 @@ int64_t integer_limit(const Graph& graph, Value input) {
   return limit == Dim::kUnbounded ? 2 : limit;
 }
 
+// The input's sizes, with -1 for those that the picture decides.
+Ints picture_shape(const NamedValue& input, const InputFiles& files) {
+  if (const ShapeRequest* request = find_request(files.shapes, input.name)) return request->max;
+  Ints shape;
+  for (const Dim& size : input.value.shape()) {
+    const std::string name(size.is_symbol() ? size.name() : "");
+    const bool is_colours = shape.empty() && input.value.rank() == 3 &&
+                            (name == "c" || name == "C" || name.find("hannel") != name.npos);
+    shape.push_back(size.is_static() ? size.value() : is_colours ? 3 : -1);
+  }
+  return shape;
+}
+
+// A classifier of digits often takes [batch, 784]: one row of pixels, and not a height and a width.
+Tensor fit_picture(const Tensor& pixels, DType dtype, const Ints& shape,
+                   const PictureOptions& options) {
+  if (shape.size() != 2 || shape[0] > 1 || shape[1] < 0) {
+    return picture_to_tensor(pixels, dtype, shape, options);
+  }
+  const int64_t side = std::llround(std::sqrt(shape[1]));
+  Ints sizes = {pixels.shape()[0], pixels.shape()[1]};
+  if (element_count(sizes) != shape[1]) sizes = {side, side};
+  require(sizes[0] * sizes[1] == shape[1],
+          "it takes a row of {} values, which are neither this picture's pixels nor a square\n"
+          "  help: resize the picture, or prepare the array and give it as a .npy file",
+          shape[1]);
+  return picture_to_tensor(pixels, dtype, sizes, options).reshaped({1, shape[1]});
+}
+
 Tensor read_picture_input(const Model& model, const NamedValue& input, const Bytes& bytes,
                           const InputFiles& files, Notes& notes) {
-  Ints shape;
-  for (const Dim& size : input.value.shape()) shape.push_back(size.is_static() ? size.value() : -1);
-  if (const ShapeRequest* request = find_request(files.shapes, input.name)) shape = request->max;
-
+  const Ints shape = picture_shape(input, files);
   PictureOptions options = files.picture;
   const auto colors = model.metadata.find(std::string(coreml::kImageKeyPrefix) + input.name);
 
@@ -137,7 +164,31 @@ Tensor read_picture_input(const Model& model, const NamedValue& input, const Byt
   }
   return with_place(
       [&] { return "input " + quote(input.name); },
-      [&] { return picture_to_tensor(read_picture(bytes), input.value.dtype(), shape, options); });
+      [&] { return fit_picture(read_picture(bytes), input.value.dtype(), shape, options); });
+}
+
+// Throws, saying what it is instead, unless this is a .npy, an .npz or a picture that is read.
+void require_input_file(const Bytes& file) {
+  constexpr std::string_view kSaveArray =
+      "save the values with numpy.save, as in numpy.save(\"x.npy\", tensor.numpy())";
+  const std::string_view bytes = file.view();
+  require(!bytes.empty(), "the file is empty\n  help: save or copy it again");
+  if (is_npy(bytes) || is_picture(bytes)) return;
+  if (is_zip(bytes)) {
+    const ZipArchive archive(file);
+    for (const std::string& name : archive.names()) {
+      require(!name.ends_with("data.pkl"),
+              "this is a pickle from torch.save, which Pippin never loads\n  help: {}", kSaveArray);
+    }
+    return;
+  }
+  refuse_wrapping(bytes);
+  const std::optional<FileKind> kind = foreign_kind(bytes);
+  require(kind.has_value(), "this is not a .npy, .npz, PNG or JPEG file\n  help: {}", kSaveArray);
+  fail("this is {}, not a .npy, .npz, PNG or JPEG file\n  help: {}", kind->name,
+       kind->family == FileKind::kPicture
+           ? "convert it to PNG; on a Mac, `sips -s format png FILE --out picture.png` does"
+           : kSaveArray);
 }
 
 // Both a name and a path may hold '='.
@@ -291,8 +342,7 @@ Tensors read_inputs(const Model& model, const Function& function, const InputFil
     const std::string& name = parts.first;
     about_file(parts.second, [&] {
       const Bytes bytes = Bytes::map_file(parts.second);
-      require(bytes.size() > 0, "the file is empty\n  help: save or copy it again");
-      refuse_stand_in(bytes.view());
+      require_input_file(bytes);
       if (is_zip(bytes.view())) {
         NamedTensors arrays = read_npz(bytes);
         require(name.empty() || arrays.size() == 1,
@@ -306,8 +356,6 @@ Tensors read_inputs(const Model& model, const Function& function, const InputFil
         }
         return;
       }
-      require(is_npy(bytes.view()) || is_picture(bytes.view()),
-              "this is not a .npy, .npz, PNG or JPEG file");
       const NamedValue& input = name.empty() ? first_missing(function, given)
                                              : function.inputs()[input_index(function, name)];
       given.push_back({input.name, is_npy(bytes.view())

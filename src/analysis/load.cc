@@ -1,16 +1,19 @@
 #include "analysis/load.h"
 
+#include <algorithm>
 #include <filesystem>
 
+#include "base/input_guard.h"
+#include "base/quote_path.h"
 #include "base/require.h"
 #include "compiler/compile.h"
 #include "frontends/coreml/import.h"
 #include "frontends/onnx/import.h"
 #include "frontends/torch/import.h"
 #include "frontends/torch/pt2/example.h"
+#include "io/file_kind.h"
 #include "io/npy.h"
 #include "io/picture.h"
-#include "io/stand_ins.h"
 #include "io/zip.h"
 #include "mil/package.h"
 
@@ -23,39 +26,72 @@ constexpr std::string_view kFormats =
 // Downloads that went wrong, and files of other tools.
 void refuse_impostor(std::string_view bytes) {
   require(!bytes.empty(), "the file is empty\n  help: copy, download or export it again");
-  refuse_stand_in(bytes);
   require(!is_npy(bytes) && !is_picture(bytes),
           "this is {}, not a model\n  help: name the model first, and pass inputs with -i",
           is_npy(bytes) ? "a NumPy array" : "a picture");
-
-  struct Signature {
-    size_t offset;
-    std::string_view bytes;
-    std::string_view kind;
-  };
-  static constexpr Signature kOthers[] = {
-      {4, "TFL3", "a TensorFlow Lite model"},
-      {4, "ORTM", "an ONNX Runtime .ort file"},
-      {0, "GGUF", "a GGUF model"},
-      {0, "\x89HDF", "an HDF5 (Keras) file"},
-      {8, "{\"", "a safetensors file"},
-      {0, "\x80\x02", "a Python pickle"},
-      {0, "\x80\x04", "a Python pickle"},
-      {0, "\x1F\x8B", "a gzip archive"},
-      {0, "7767517", "an ncnn model"},
-      {0, "{", "a JSON file"},
-  };
-  for (const auto& [offset, signature, kind] : kOthers) {
-    require(bytes.size() < offset || !bytes.substr(offset).starts_with(signature),
-            "this is {}\n  help: {}; export the model to one of those", kind, kFormats);
+  refuse_wrapping(bytes);
+  if (const std::optional<FileKind> kind = foreign_kind(bytes)) {
+    require(kind->family == FileKind::kModel,
+            "this is {}, not a model\n  help: name the model first; {}", kind->name, kFormats);
+    fail("this is {}\n  help: {}; export the model to one of those", kind->name, kFormats);
   }
+}
+
+bool has_model_name(const std::filesystem::path& path) {
+  static constexpr std::string_view kEndings[] = {".onnx",   ".pt2",     ".pte",      ".bpte",
+                                                  ".pippin", ".mlmodel", ".mlpackage"};
+  const bool is_finder_extra = path.filename().native().starts_with("._");
+  return !is_finder_extra && std::ranges::count(kEndings, path.extension().native()) > 0;
+}
+
+// The entry that is an ONNX model, if someone zipped one. A .pt2 is a zip archive of its own.
+std::optional<std::string> zipped_onnx(const ZipArchive& archive) {
+  std::vector<std::string> models;
+  for (const std::string& name : archive.names()) {
+    if (name.ends_with("archive_format")) return std::nullopt;
+    if (has_model_name(name)) models.push_back(name);
+  }
+  if (models.empty()) return std::nullopt;
+  require(models.size() == 1 && models[0].ends_with(".onnx"),
+          "this zip archive holds {}{}\n  help: unzip it, and name the model", quote(models[0]),
+          models.size() > 1 ? " and " + count_of(std::ssize(models) - 1, "other model") : "");
+  return models[0];
+}
+
+Model import_onnx(const Bytes& contents, const std::string& path) {
+  if (!is_zip(contents.view())) return onnx::import_model(contents, path);
+  const ZipArchive archive(contents);
+  const std::string entry = *zipped_onnx(archive);
+  const Bytes model = archive.read(entry);
+  return with_place([&] { return "entry " + quote(entry); },
+                    [&] {
+                      refuse_impostor(model.view());
+                      return onnx::import_model(model, "");
+                    });
+}
+
+// A downloaded repository keeps its models at the top, or in a folder such as onnx/.
+[[noreturn]] void refuse_folder(const std::string& folder) {
+  namespace fs = std::filesystem;
+  std::vector<std::string> models;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(folder, error), end; entry != end;
+       entry.increment(error)) {
+    const bool is_model = has_model_name(entry->path());
+    if (is_model) models.push_back(entry->path());
+    if (is_model || entry.depth() > 0) entry.disable_recursion_pending();
+  }
+  fail("this folder is not a Core ML package: it has no Manifest.json\n  help: {}",
+       models.empty() ? std::string(kFormats)
+                      : "name a model in it, such as " + quote_path(std::ranges::min(models)));
 }
 
 Format detect_contents(const Bytes& contents) {
   const std::string_view bytes = contents.view();
   if (Program::has_signature(bytes)) return Format::kProgram;
   if (torch::is_executorch(bytes)) return Format::kExecuTorch;
-  if (is_zip(bytes)) return Format::kTorchExport;
+  if (is_zip(bytes))
+    return zipped_onnx(ZipArchive(contents)) ? Format::kOnnx : Format::kTorchExport;
   refuse_impostor(bytes);
   return Format::kOnnx;  // It has no signature: its reader says if this is none.
 }
@@ -63,8 +99,7 @@ Format detect_contents(const Bytes& contents) {
 Format detect_path(const std::string& path) {
   if (mil::is_coreml_model(path)) return Format::kCoreMl;
   std::error_code ignored;
-  require(!std::filesystem::is_directory(path, ignored),
-          "this folder is not a Core ML package: it has no Manifest.json\n  help: {}", kFormats);
+  if (std::filesystem::is_directory(path, ignored)) refuse_folder(path);
   return detect_contents(Bytes::map_file(path));
 }
 
@@ -73,7 +108,7 @@ Program import_contents(Format format, const Bytes& contents, const std::string&
     case Format::kProgram: return Program::from_bytes(contents);
     case Format::kTorchExport: return Program(torch::import_exported_program(contents));
     case Format::kExecuTorch: return Program(torch::import_executorch(contents));
-    default: return Program(onnx::import_model(contents, path));
+    default: return Program(import_onnx(contents, path));
   }
 }
 
@@ -101,13 +136,16 @@ Format detect_format(const std::string& path) {
 }
 
 LoadedModel load_model(const std::string& path) {
-  return about_file(path, [&]() -> LoadedModel {
+  const InputGuard read;
+  LoadedModel loaded = about_file(path, [&]() -> LoadedModel {
     const Format format = detect_path(path);
     if (format != Format::kCoreMl) return load_contents(format, Bytes::map_file(path), path, path);
     mil::Package package = mil::read_package(path);
     Program program(coreml::import_package(package));
     return {path, format, std::move(program), std::move(package)};
   });
+  loaded.files = read.paths();
+  return loaded;
 }
 
 LoadedModel load_model(const Bytes& contents, const std::string& name) {

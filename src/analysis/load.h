@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/format.h"
 #include "mil/program.h"
@@ -19,6 +20,7 @@ struct LoadedModel {
   Program program;  // As the file has it: for a source model, not yet optimized.
   std::optional<mil::Package> package;
   Tensors example;  // The inputs that a .pt2 was exported with, if it has them.
+  std::vector<std::string> files;  // All that it was read from, for an InputGuard.
 
   const Model& model() const { return program.model(); }
   const Function& function(std::string_view name) const;  // The empty name is the first.

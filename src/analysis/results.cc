@@ -70,17 +70,23 @@ void make_probabilities(std::vector<double>& scores) {
 
 std::vector<RankedClass> top_classes(const NamedTensors& outputs,
                                      const std::vector<std::string>& labels, int count) {
+  const auto find_scores = [&](int64_t classes) {
+    return std::ranges::find_if(
+        outputs, [&](const NamedTensor& each) { return holds_scores(each.tensor, classes); });
+  };
   const int64_t classes = std::ssize(labels);
-  const auto output = std::find_if(outputs.begin(), outputs.end(), [&](const NamedTensor& each) {
-    return holds_scores(each.tensor, classes);
-  });
+  const auto output = find_scores(classes);
   if (output == outputs.end()) {
+    // A file that counts from 1 leaves class 0 unnamed, for a background that this model lacks.
+    if (labels[0].empty() && find_scores(classes - 1) != outputs.end()) {
+      return top_classes(outputs, {labels.begin() + 1, labels.end()}, count);
+    }
     std::vector<std::string> types;
     for (const NamedTensor& each : outputs) types.push_back(to_string(each.tensor));
     fail(
-        "there are {}, but no output has that many scores: the model gives {}\n"
-        "  help: the file needs one line for each class",
-        count_of(classes, "label"), join(types));
+        "there are {}, from {} to {}, but no output has that many scores: the model gives {}\n"
+        "  help: the file needs one name for each class; remove any header or comment",
+        count_of(classes, "label"), quote(labels.front()), quote(labels.back()), join(types));
   }
   std::vector<double> scores(classes);
   output->tensor.read(0, classes, DType::kF64, scores.data());

@@ -1,6 +1,6 @@
 #include "analysis/results.h"
+#include "analysis/saved_results.h"
 #include "analysis/timing.h"
-#include "base/output_file.h"
 #include "base/thread_pool.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
@@ -44,7 +44,7 @@ class BenchCommand : public Command {
     if (loaded.package || session_.simulate) {
       print_notes({"this times the simulator, which says nothing of a device's speed"});
     }
-    if (!trace_.empty()) write_file(trace_, to_chrome_trace(timing));
+    if (!trace_.empty()) save_trace(trace_, to_chrome_trace(timing));
     fmt::print("{}", model_.json ? to_json(timing) : to_string(timing));
     return kFine;
   }

@@ -47,7 +47,7 @@ class ExplainCommand : public Command {
 
   Status run() override {
     const Bytes log = read_log(log_);
-    Explanation explanation = explain_log(log.view());
+    Explanation explanation = about_file(log_, [&] { return explain_log(log.view()); });
     if (!model_.empty()) locate_in_model(explanation, model_, compile_.for_check());
     fmt::print("{}", json_ ? to_json(explanation) : to_text(explanation));
     return kFine;

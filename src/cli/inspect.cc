@@ -1,7 +1,8 @@
 #include "analysis/inspect.h"
 
+#include "analysis/json.h"
 #include "analysis/report/report.h"
-#include "base/output_file.h"
+#include "analysis/saved_results.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "ir/text.h"
@@ -27,15 +28,16 @@ class InspectCommand : public Command {
 
   Status run() override {
     const LoadedModel loaded = model_.load();
-    if (ir_) return print_ir(loaded);
+    if (ir_ && html_.empty()) return print_ir(loaded);
     const CompileOptions options = compile_.resolve(loaded.function(model_.function)).options;
     const Inspection inspection = inspect_model(loaded, options, model_.function);
     print_notes(inspection.notes);
     if (!html_.empty()) {
       const ReportOptions report{
           options, inputs_.read(loaded, loaded.function(model_.function), options.shapes)};
-      write_file(html_, html_report(loaded, inspection, report));
+      save_page(html_, html_report(loaded, inspection, report));
     }
+    if (ir_) return print_ir(loaded);
     fmt::print("{}", model_.json ? to_json(inspection) : to_string(inspection));
     return kFine;
   }
@@ -43,7 +45,8 @@ class InspectCommand : public Command {
   Status print_ir(const LoadedModel& loaded) const {
     const Program program = runnable(loaded);
     const Graph& graph = program.model().functions[program.function_index(model_.function)].graph;
-    fmt::print("{}", to_text(graph, {.sources = true, .types = true, .max_elements = 8}));
+    const std::string text = to_text(graph, {.sources = true, .types = true, .max_elements = 8});
+    fmt::print("{}", model_.json ? JsonValue{{"ir", text}}.dump() : text);
     return kFine;
   }
 

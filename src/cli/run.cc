@@ -1,4 +1,5 @@
 #include "analysis/results.h"
+#include "analysis/saved_results.h"
 #include "base/require.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
@@ -6,8 +7,7 @@
 #include "eval/interpreter.h"
 #include "eval/random_streams.h"
 #include "frontends/coreml/import.h"
-#include "io/labels.h"
-#include "io/npy.h"
+#include "io/text.h"
 
 namespace pippin::cli {
 namespace {
@@ -27,9 +27,11 @@ class RunCommand : public Command {
 
   void declare(Options options) override {
     model_.declare(options, "model,--model_path");  // As ExecuTorch's runners spell it.
-    options.add({"-o,--output", "OUT.npz", "Save the outputs, rather than summarise them"},
+    options.add({"-o,--output", "OUT", "Save the outputs as .npz, or the only one as .npy or .png"},
                 output_);
-    options.add({"--labels", "FILE", "Print the best classes; one label a line"}, labels_);
+    options.add(
+        {"--labels", "FILE", "Print the best classes, named by a text, JSON, YAML or CSV file"},
+        labels_);
     options.add({"--top", "N", "How many classes (default: 5)"}, top_);
     session_.declare(options);
     options.flag("--reference", "Use only the plain reference kernels, with no passes", reference_);
@@ -43,13 +45,14 @@ class RunCommand : public Command {
     const LoadedModel loaded = model_.load();
     const std::vector<std::string> labels = labels_for(loaded.model());
     const Function& function = loaded.function(model_.function);
+    if (!output_.empty()) require_outputs_name(output_, function);
     const Status status = replays_cases_ ? replay_cases(loaded, function) : kFine;
     const NamedTensors outputs = compute(loaded, function, gather_inputs(loaded, function));
     const std::vector<RankedClass> classes =
         labels.empty() ? std::vector<RankedClass>()
                        : about_file(labels_.empty() ? loaded.path : labels_,
                                     [&] { return top_classes(outputs, labels, top_); });
-    if (!output_.empty()) write_npz(output_, outputs);
+    if (!output_.empty()) save_outputs(output_, outputs);
     if (model_.json) {
       fmt::print("{}", results_json(outputs, classes));
     } else if (!classes.empty()) {
@@ -83,7 +86,8 @@ class RunCommand : public Command {
   std::vector<std::string> labels_for(const Model& model) const {
     if (!labels_.empty()) return read_labels(labels_);
     const auto own = model.metadata.find(std::string(coreml::kLabelsKey));
-    return own == model.metadata.end() ? std::vector<std::string>() : parse_labels(own->second);
+    if (own == model.metadata.end()) return {};
+    return text_lines(own->second + '\n');  // The last class may have no name.
   }
 
   Tensors gather_inputs(const LoadedModel& loaded, const Function& function) const {

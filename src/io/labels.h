@@ -6,9 +6,9 @@
 
 namespace pippin {
 
-// Class names, one a line. The text is UTF-8, or UTF-16 with a byte-order mark, with any line
-// ending. A blank line before a label is a class without a name, so that later ones keep their
-// numbers; blank lines at the end are dropped. Throws if there is no label or this is not text.
+// The class names in a UTF-8 file: JSON, YAML, a Python list or dict, a table, numbered lines, or
+// one name a line. A class that a blank line or a gap in the numbers skips has an empty name, so
+// that later ones keep their places. Throws if there is no label, or if the order is in doubt.
 std::vector<std::string> parse_labels(std::string_view contents);
 
 }  // namespace pippin

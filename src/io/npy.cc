@@ -162,6 +162,10 @@ std::string encode_header(const Tensor& tensor) {
   return std::string(kMagic) + version_and_size + text + '\n';
 }
 
+Tensor in_numpy_type(const Tensor& tensor) {
+  return tensor.dtype() == DType::kBF16 ? tensor.cast(DType::kF32) : tensor;
+}
+
 }  // namespace
 
 bool is_npy(std::string_view bytes) { return bytes.starts_with(kMagic); }
@@ -190,10 +194,20 @@ NamedTensors read_npz(const Bytes& bytes) {
   return tensors;
 }
 
+void write_npy(const std::string& path, const Tensor& given) {
+  const Tensor tensor = in_numpy_type(given);
+  StagedOutput output(path);
+  FileWriter file(output.path());
+  file.write(encode_header(tensor));
+  file.write(tensor, tensor.dtype());
+  file.close();
+  output.commit();
+}
+
 void write_npz(const std::string& path, const NamedTensors& tensors) {
   ZipWriter archive(path);
   for (const auto& [name, given] : tensors) {
-    const Tensor tensor = given.dtype() == DType::kBF16 ? given.cast(DType::kF32) : given;
+    const Tensor tensor = in_numpy_type(given);
     const std::string_view elements(reinterpret_cast<const char*>(tensor.bytes()),
                                     tensor.byte_size());
     archive.add(name + std::string(kExtension), {encode_header(tensor), elements});

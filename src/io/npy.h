@@ -18,7 +18,8 @@ Tensor read_npy(const Bytes& bytes);
 // The arrays in the archive's order, compressed or not.
 NamedTensors read_npz(const Bytes& bytes);
 
-// Replaces the file in one step. NumPy has no bf16, so that is written as f32.
+// These replace the file in one step. NumPy has no bf16, so that is written as f32.
+void write_npy(const std::string& path, const Tensor& tensor);
 void write_npz(const std::string& path, const NamedTensors& tensors);
 
 }  // namespace pippin

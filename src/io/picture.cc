@@ -56,12 +56,13 @@ Tensor resize_axis(const Tensor& source, int axis, int64_t size) {
   return result;
 }
 
+template <class T>
 Tensor resized(const Tensor& pixels, int64_t height, int64_t width) {
   // Take first the axis that leaves less in between.
   if (height * pixels.shape()[1] <= width * pixels.shape()[0]) {
-    return resize_axis<float>(resize_axis<uint8_t>(pixels, 0, height), 1, width);
+    return resize_axis<float>(resize_axis<T>(pixels, 0, height), 1, width);
   }
-  return resize_axis<float>(resize_axis<uint8_t>(pixels, 1, width), 0, height);
+  return resize_axis<float>(resize_axis<T>(pixels, 1, width), 0, height);
 }
 
 // ITU-R BT.601, written so that a grey pixel keeps its exact value.
@@ -85,10 +86,14 @@ std::optional<PictureAxes> picture_axes(const Ints& shape) {
   if (rank < 2 || rank > 4 || contains(shape, 0) || (rank == 4 && shape[0] > 1)) return {};
   if (rank == 2) return PictureAxes{};
   const int first = rank - 3, last = rank - 1;
-  const PictureAxes planar{first, first + 1, last}, interleaved{last, first, first + 1};
+  const int batch = rank == 4 ? 0 : -1;
+  const PictureAxes planar{.channels = first, .height = first + 1, .width = last, .batch = batch};
+  const PictureAxes interleaved{
+      .channels = last, .height = first, .width = first + 1, .batch = batch};
   if (shape[first] == 1 || shape[first] == kColours) return planar;
   if (shape[last] == 1 || shape[last] == kColours) return interleaved;
-  if (shape[first] < 0) return planar;
+  if (shape[first] < 0)
+    return rank == 4 ? planar : PictureAxes{.height = 1, .width = 2, .batch = 0};
   if (shape[last] < 0) return interleaved;
   return {};
 }
@@ -103,7 +108,7 @@ Tensor picture_to_tensor(const Tensor& pixels, DType dtype, Ints shape,
   const auto settle = [&](int axis, int64_t size) {
     return shape[axis] = shape[axis] < 0 ? size : shape[axis];
   };
-  if (shape.size() == 4) settle(0, 1);
+  if (axes->batch >= 0) settle(axes->batch, 1);
   const int64_t channels = axes->channels < 0 ? 1 : settle(axes->channels, kColours);
   const int64_t height = settle(axes->height, pixels.shape()[0]);
   const int64_t width = settle(axes->width, pixels.shape()[1]);
@@ -114,7 +119,11 @@ Tensor picture_to_tensor(const Tensor& pixels, DType dtype, Ints shape,
   const std::vector<float> deviation = per_channel(options.std, channels, "std");
   for (const float value : deviation) require(value != 0, "the std must not be zero");
 
-  const Tensor colours = resized(pixels, height, width);
+  const bool is_deep = pixels.dtype() == DType::kU16;
+  const Tensor colours =
+      is_deep ? resized<uint16_t>(pixels, height, width) : resized<uint8_t>(pixels, height, width);
+  const bool keeps_depth = is_integer(dtype) && size_of(dtype) > 1;
+  const float step = is_deep && !keeps_depth ? 65535.0f / 255 : 1;
   const float* rgb = colours.data<float>().data();
   const Tensor result = Tensor::empty(DType::kF32, shape);
   const std::span<float> out = result.mutable_data<float>();
@@ -123,7 +132,7 @@ Tensor picture_to_tensor(const Tensor& pixels, DType dtype, Ints shape,
   for (int64_t pixel = 0; pixel < height * width; ++pixel, rgb += kColours) {
     for (int64_t c = 0; c < channels; ++c) {
       const float level = channels == 1 ? luma(rgb) : rgb[options.bgr ? kColours - 1 - c : c];
-      const float value = (level - mean[c]) / deviation[c];
+      const float value = (level / step - mean[c]) / deviation[c];
       out[pixel * strides[axes->width] + c * channel_stride] =
           is_float(dtype) ? value : std::round(value);
     }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <climits>
 #include <cstring>
+#include <limits>
 #include <memory>
 #include <new>
 
@@ -160,7 +161,29 @@ void check_huffman_tables(std::string_view file) {
   }
 }
 
-Tensor decode(std::string_view file) {
+// The colours under transparent pixels are arbitrary, so a drawing may be all in its alpha.
+template <class T>
+Tensor without_alpha(const Tensor& picture) {
+  constexpr uint64_t kFull = std::numeric_limits<T>::max();
+  const std::span<const T> rgba = picture.data<T>();
+  double brightness = 0, coverage = 0;
+  for (size_t i = 0; i < rgba.size(); i += 4) {
+    brightness += (rgba[i] + rgba[i + 1] + rgba[i + 2]) / 3.0 * rgba[i + 3];
+    coverage += rgba[i + 3];
+  }
+  const uint64_t ground = brightness > 0.9 * kFull * coverage ? 0 : kFull;
+  const Tensor result = Tensor::empty(picture.dtype(), {picture.shape()[0], picture.shape()[1], 3});
+  T* rgb = result.mutable_data<T>().data();
+  for (size_t i = 0; i < rgba.size(); i += 4) {
+    const uint64_t alpha = rgba[i + 3];
+    for (size_t c = 0; c < 3; ++c) {
+      *rgb++ = static_cast<T>((rgba[i + c] * alpha + ground * (kFull - alpha) + kFull / 2) / kFull);
+    }
+  }
+  return result;
+}
+
+Tensor decode(std::string_view file, int channels) {
   require(file.size() <= INT_MAX, "a picture file may be at most {}", byte_size(INT_MAX));
   const auto* data = reinterpret_cast<const stbi_uc*>(file.data());
   const int size = static_cast<int>(file.size());
@@ -171,13 +194,20 @@ Tensor decode(std::string_view file) {
   require(int64_t{width} * height <= kMaxPicturePixels,
           "this picture is {}x{}, and the limit is {} megapixels\n  help: scale it down", width,
           height, kMaxPicturePixels / 1'000'000);
-  const std::shared_ptr<stbi_uc> pixels(
-      stbi_load_from_memory(data, size, &width, &height, nullptr, 3), stbi_image_free);
+  const bool is_deep = stbi_is_16_bit_from_memory(data, size) != 0;
+  void* decoded = nullptr;
+  if (is_deep) {
+    decoded = stbi_load_16_from_memory(data, size, &width, &height, nullptr, channels);
+  } else {
+    decoded = stbi_load_from_memory(data, size, &width, &height, nullptr, channels);
+  }
+  const std::shared_ptr<void> pixels(decoded, stbi_image_free);
   if (!pixels) {
     const char* reason = stbi_failure_reason();
     reject_undecodable(reason && *reason ? reason : "it is damaged");
   }
-  return Tensor::view(DType::kU8, {height, width, 3}, pixels.get(), pixels);
+  return Tensor::view(is_deep ? DType::kU16 : DType::kU8, {height, width, channels}, decoded,
+                      pixels);
 }
 
 }  // namespace
@@ -190,7 +220,10 @@ Tensor read_picture(const Bytes& bytes) {
   const std::string_view file = bytes.view();
   require(is_picture(file), "this is neither a PNG nor a JPEG file\n  help: convert it to one");
   if (file.starts_with(kPngMagic)) {
-    return upright(decode(without_empty_png_data(file)), exif_orientation(png_exif(file)));
+    const Tensor rgba = decode(without_empty_png_data(file), 4);
+    const Tensor rgb =
+        rgba.dtype() == DType::kU8 ? without_alpha<uint8_t>(rgba) : without_alpha<uint16_t>(rgba);
+    return upright(rgb, exif_orientation(png_exif(file)));
   }
 
   const JpegParts parts = split_jpeg(file);
@@ -199,7 +232,7 @@ Tensor read_picture(const Bytes& bytes) {
     reject_undecodable(fmt::format("it is cut short at byte {}", file.size()));
   }
   check_huffman_tables(file);
-  return upright(decode(file), exif_orientation(parts.exif));
+  return upright(decode(file, 3), exif_orientation(parts.exif));
 }
 
 }  // namespace pippin

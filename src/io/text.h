@@ -6,8 +6,10 @@
 
 namespace pippin {
 
-// The lines of a text file as UTF-8, without their endings (LF, CRLF or CR). A byte-order mark
-// selects UTF-16; without one the bytes are passed on as they are.
+// A text file's contents without UTF-8's byte-order mark. Throws if it has UTF-16's.
+std::string_view utf8_text(std::string_view contents);
+
+// The lines of `utf8_text`, without their endings (LF, CRLF or CR).
 std::vector<std::string> text_lines(std::string_view contents);
 
 // Without spaces and tabs at either end.

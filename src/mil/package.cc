@@ -5,9 +5,12 @@
 #include <protozero/pbf_reader.hpp>
 
 #include "base/blob_format.h"
+#include "base/input_guard.h"
 #include "base/output_file.h"
 #include "base/package_folder.h"
+#include "base/quote_path.h"
 #include "base/require.h"
+#include "io/model_links.h"
 #include "io/stand_ins.h"
 #include "io/zip.h"
 #include "mil/decode.h"
@@ -32,18 +35,6 @@ bool is_present(const fs::path& path) {
 bool is_folder(const fs::path& path) {
   std::error_code ignored;
   return fs::is_directory(path, ignored);
-}
-
-fs::path resolved(const fs::path& path) {
-  std::error_code error;
-  fs::path result = fs::canonical(path, error);
-  require(!error, "cannot resolve its path: {}", error.message());
-  return result;
-}
-
-bool is_within(const fs::path& path, const fs::path& folder) {
-  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first ==
-         folder.end();
 }
 
 bool is_package_folder(const fs::path& folder) {
@@ -183,9 +174,7 @@ Package read_among(const std::vector<std::string>& paths, const FileLookup& file
 FileLookup confined_files(const fs::path& folder, const fs::path& model) {
   return [=](const std::string& path) -> std::optional<Bytes> {
     if (!is_present(folder / path)) return std::nullopt;
-    const fs::path target = resolved(folder / path);
-    require(is_within(target, resolved(folder)) ||
-                (is_present(model) && is_within(target, resolved(model).parent_path())),
+    require(lies_within(folder / path, folder) || lies_with_model(folder / path, model),
             "it is a link out of the package, so it is not read\n"
             "  help: put the file itself there");
     return Bytes::map_file(folder / path);
@@ -222,7 +211,7 @@ void write_package(const Package& package, const std::string& path) {
     require(is_folder(path) && (is_package_folder(path) || fs::is_empty(path, error)),
             "cannot write {}: something that is not a Core ML package is already there\n"
             "  help: remove it, or choose another name",
-            quote(path));
+            quote_path(path));
   }
   const EncodedPackage encoded = encode(package);
   StagedOutput output(path);
@@ -259,6 +248,9 @@ Package read_package(const std::string& path) {
     });
   }
   const std::string folder = folder_of(path);
+  // The inner model stands for its package, though the manifest is not needed to read it.
+  const fs::path around = fs::path(folder) / ".." / "..";
+  if (is_package_folder(around)) InputGuard::note(around / kManifestFile);
   return read_model(file, confined_files(folder.empty() ? "." : folder, path), "");
 }
 

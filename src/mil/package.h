@@ -21,7 +21,8 @@ EncodedPackage encode(const Package& package);
 // The inverse of `encode`, for a program's overlay, whose weights are recipes.
 Package decode(const Bytes& specification, const std::vector<Blob>& blobs);
 
-// Puts the folder in place in one step. It replaces an older package, but no other folder.
+// Puts the folder in place in one step. It replaces an older package, whose other files it keeps,
+// but no other folder.
 void write_package(const Package& package, const std::string& path);
 
 // Whether `path` holds a Core ML model of any kind, judging by its contents.

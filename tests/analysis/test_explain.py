@@ -86,17 +86,24 @@ def test_one_plan_failure_does_not_take_the_next_ones_code():
 @pytest.mark.parametrize(
     "saved",
     [
-        lambda log: log.replace("\n", "\r\n").encode("utf-16"),
+        lambda log: log.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda log: textwrap.fill(log, 24).encode(),
         lambda log: log.replace("values", "\x1b[1;31mvalues\x1b[0m").encode(),
         lambda log: b"\xff\x00\x1b[" + log.encode() + b"\x1b[",
     ],
-    ids=["utf16", "wrapped", "coloured", "binary"],
+    ids=["windows", "wrapped", "coloured", "binary"],
 )
 def test_a_log_file_as_terminals_and_editors_leave_it(tmp_path, saved):
     (tmp_path / "log").write_bytes(saved(log_of(END_IDS)))
     (message,) = pippin_json("explain", tmp_path / "log")["messages"]
     assert message["id"] == "slice-end-out-of-range"
+
+
+def test_a_log_in_utf_16_is_refused_with_the_fix(tmp_path):
+    (tmp_path / "log").write_text(log_of(END_IDS), "utf-16")
+    assert "log: this text is UTF-16\n  help: save it as UTF-8" in refusal(
+        "explain", tmp_path / "log"
+    )
 
 
 def test_the_argument_may_be_the_text_itself():

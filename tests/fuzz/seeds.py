@@ -263,6 +263,11 @@ def pictures(_):
 def labels(_):
     for encoding in ["utf-8", "utf-8-sig", "utf-16"]:
         yield f"{encoding}.txt", "tea\r\ncafé\n\n猫\n".encode(encoding)
+    yield "config.json", b'{"id2label": {"0": "tea", "1": ["n01234567", "cake"]}}'
+    yield "dict.txt", b"NAMES = {0: 'tea',\n 1: 'cake'}"
+    yield "data.yaml", b"nc: 2\nall: &all [tea, cake]\nnames: *all\n"
+    yield "table.csv", b'index,name\n1,"cake, iced"\n0,tea\n'
+    yield "numbered.txt", b"0 tea\n2 cake\n"
 
 
 def logs_and_graphs(_):

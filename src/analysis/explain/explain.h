@@ -35,7 +35,7 @@ struct Explanation {
   bool had_model = false;
 };
 
-// The log may be UTF-8 or UTF-16, with time stamps, colours and wrapped lines.
+// The log is UTF-8, and may have time stamps, colours and wrapped lines.
 Explanation explain_log(std::string_view log);
 
 // Fills in the suspects.

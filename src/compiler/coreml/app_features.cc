@@ -30,7 +30,7 @@ PictureAxes find_picture_axes(const NamedValue& input, Bindings& bindings) {
   const Shape& shape = input.value.shape();
   const std::optional<PictureAxes> axes = picture_axes(declared_shape(shape));
   Shape fixed = shape;
-  if (axes && shape.rank() == 4) fixed[0] = 1;
+  if (axes && axes->batch >= 0) fixed[axes->batch] = 1;
   if (axes && axes->channels >= 0 && !shape[axes->channels].is_static()) fixed[axes->channels] = 3;
   bool is_picture = axes.has_value();
   for (int axis = 0; axis < shape.rank(); ++axis) {

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/require.h"
+#include "io/model_links.h"
 #include "io/stand_ins.h"
 
 namespace pippin::onnx {
@@ -101,25 +102,6 @@ uint64_t parse_size(const KeyValue& entry) {
   require(error == std::errc() && end == text.data() + text.size() && value <= INT64_MAX,
           "its external {} {} is not a number of bytes", key, quote(text));
   return value;
-}
-
-bool is_inside(const fs::path& path, const fs::path& folder) {
-  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first ==
-         folder.end();
-}
-
-// Download caches make both files links into one store, so the model's real folder also counts.
-void require_beside_model(const fs::path& data, const fs::path& model, std::string_view location) {
-  std::error_code ignored;
-  const fs::path real = fs::canonical(data, ignored);
-  for (const fs::path& folder :
-       {fs::canonical(model.parent_path(), ignored), fs::canonical(model, ignored).parent_path()}) {
-    if (!folder.empty() && is_inside(real, folder)) return;
-  }
-  fail(
-      "its external data path {} is a link that leaves the model's folder, so it was not read\n"
-      "  help: copy the data file beside the model",
-      quote(location));
 }
 
 }  // namespace
@@ -247,8 +229,8 @@ const Bytes& TensorReader::external_file(std::string_view location, uint64_t nee
   require(!location.empty() && location.find('\0') == std::string_view::npos,
           "its data is external, but it names no valid file");
   require(!model_path_.empty(),
-          "its data is in the external file {}, but the model was given as bytes\n"
-          "  help: load the model by its path",
+          "its data is in the external file {}, but the model was given as bytes or zipped\n"
+          "  help: load the model by its own path, with that file beside it",
           quote(location));
   const fs::path relative = fs::path(location).lexically_normal();
   require(relative.is_relative() && *relative.begin() != "..",
@@ -257,18 +239,20 @@ const Bytes& TensorReader::external_file(std::string_view location, uint64_t nee
           quote(location));
 
   std::error_code ignored;
-  const fs::path model = fs::absolute(model_path_, ignored);
-  fs::path path = model.parent_path() / relative;
-  if (const fs::path beside_target = fs::canonical(model, ignored).parent_path() / relative;
-      !fs::exists(path, ignored) && beside_target.is_absolute() &&
-      fs::exists(beside_target, ignored)) {
-    path = beside_target;
+  fs::path path = fs::absolute(model_path_, ignored).parent_path() / relative;
+  for (const fs::path& folder : folders_of(model_path_)) {
+    if (!fs::exists(path, ignored) && fs::exists(folder / relative, ignored)) {
+      path = folder / relative;
+    }
   }
   require(fs::exists(path, ignored),
           "its external data file '{}' is missing; it needs {} bytes of it\n"
           "  help: put {} in the same folder as the model",
           printable(path.string()), needed, quote(location));
-  require_beside_model(path, model, location);
+  require(lies_with_model(path, model_path_),
+          "its external data path {} is a link that leaves the model's folder, so it was not read\n"
+          "  help: copy the data file beside the model",
+          quote(location));
   const Bytes mapped = with_place([&] { return "external data file " + quote(location); },
                                   [&] {
                                     Bytes file = Bytes::map_file(path.string());
