@@ -93,6 +93,7 @@ void bind_module(nb::module_& module) {
   module.def("main", run_command_line, WithoutGil());
   module.def("supports_op", [](const std::string& target) { return torch::supports_op(target); });
   bind_file(module);
+  bind_declared_shapes(module);
   bind_session(module);
   bind_tools(module);
 }

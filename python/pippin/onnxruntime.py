@@ -3,103 +3,75 @@
 For a library that imports onnxruntime itself, call `install()` first.
 """
 
-import enum
 import os
 import sys
+import threading
+import types
 import warnings
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from pippin import _core
-from pippin._arrays import TensorInfo
+from pippin import _core, _ort_errors
 from pippin._core import Error
 from pippin._forks import Lock
 from pippin._interface import NamedArrays
 from pippin._model import Model
+from pippin._ort_errors import Fail, InvalidArgument, NoSuchFile
+from pippin._ort_interface import ModelMetadata, NodeArg, describe, model_metadata
+from pippin._ort_options import (
+    COMPUTE_UNITS,
+    CORE_ML,
+    CPU,
+    NO_CPU_FALLBACK,
+    THREADS,
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    core_ml_options,
+    refuse,
+)
+from pippin._ort_values import IOBinding, OrtValue, TypeHelper
 from pippin._reports import Path
 
-__version__ = "1.24.0"  # The release whose API this follows; libraries test it.
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "disable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "install",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_seed",
+]
+__version__ = "1.32.0"  # The release whose API this follows; libraries test it.
 
-_CPU = "CPUExecutionProvider"
-_CORE_ML = "CoreMLExecutionProvider"
-_COMPUTE_UNITS = ("CPUOnly", "CPUAndGPU", "ALL", "CPUAndNeuralEngine")  # In Core ML's order.
-_CORE_ML_CHOICES = {
-    "MLComputeUnits": _COMPUTE_UNITS,
-    "ModelFormat": ("MLProgram", "NeuralNetwork"),
-    "RequireStaticInputShapes": ("0", "1"),
-}
 _COMPILED_SIZES = 8  # How many input sizes keep their Core ML form.
-_TYPE_NAMES = {"float32": "float", "float64": "double"}
 
 Provider = str | tuple[str, Mapping[str, Any]]
 
 
-class GraphOptimizationLevel(enum.IntEnum):
-    ORT_DISABLE_ALL = 0
-    ORT_ENABLE_BASIC = 1
-    ORT_ENABLE_EXTENDED = 2
-    ORT_ENABLE_LAYOUT = 3
-    ORT_ENABLE_ALL = 99
-
-
-class ExecutionMode(enum.IntEnum):
-    ORT_SEQUENTIAL = 0
-    ORT_PARALLEL = 1
-
-
-class SessionOptions:
-    """Only `intra_op_num_threads` has an effect: Pippin always optimizes and plans its memory."""
-
-    def __init__(self) -> None:
-        self.intra_op_num_threads = 0
-        self.inter_op_num_threads = 0
-        self.graph_optimization_level = GraphOptimizationLevel.ORT_ENABLE_ALL
-        self.execution_mode = ExecutionMode.ORT_SEQUENTIAL
-        self.enable_cpu_mem_arena = True
-        self.enable_mem_pattern = True
-        self.enable_profiling = False
-        self.log_severity_level = 2
-        self._entries: dict[str, str] = {}
-
-    def add_session_config_entry(self, key: str, value: str) -> None:
-        self._entries[key] = value
-
-    def get_session_config_entry(self, key: str) -> str:
-        return self._entries[key]
-
-
-class RunOptions:
-    """Accepted and ignored."""
-
-
-@dataclass(frozen=True)
-class NodeArg:
-    name: str
-    type: str
-    shape: list[int | str]
-
-
-@dataclass(frozen=True)
-class ModelMetadata:
-    custom_metadata_map: dict[str, str]
-    producer_name: str
-    graph_name: str
-    graph_description: str
-    description: str
-    domain: str
-    version: int
-
-
 def get_available_providers() -> list[str]:
-    return [_CORE_ML, _CPU] if "coreml" in _core.available_backends() else [_CPU]
+    return [CORE_ML, CPU] if "coreml" in _core.available_backends() else [CPU]
 
 
 def get_all_providers() -> list[str]:
-    return [_CORE_ML, _CPU]
+    return [CORE_ML, CPU]
 
 
 def get_device() -> str:
@@ -110,27 +82,47 @@ def set_default_logger_severity(level: int) -> None:
     """Pippin keeps no log."""
 
 
+def set_default_logger_verbosity(level: int) -> None:
+    """Pippin keeps no log."""
+
+
 def disable_telemetry_events() -> None:
     """Pippin sends none."""
 
 
+def set_seed(seed: int) -> None:
+    refuse("set_seed", "give the model's random operators a `seed` attribute")
+
+
 def install() -> None:
     """Makes every later `import onnxruntime` in this process give this module."""
-    sys.modules["onnxruntime"] = sys.modules[__name__]
+    this = sys.modules["onnxruntime"] = sys.modules[__name__]
+    public = {name: getattr(this, name) for name in __all__}
+    errors = {name: value for name, value in vars(_ort_errors).items() if isinstance(value, type)}
+    submodules: dict[str, dict[str, Any]] = {
+        "capi": {},
+        "capi.onnxruntime_pybind11_state": public | errors,
+        "capi._pybind_state": public | errors,
+        "capi.onnxruntime_inference_collection": public,
+        "transformers": {},
+        "transformers.io_binding_helper": {"TypeHelper": TypeHelper},
+    }
+    for path, members in submodules.items():
+        name = f"onnxruntime.{path}"
+        module = sys.modules[name] = types.ModuleType(name)
+        vars(module).update(members)
+        parent, _, child = name.rpartition(".")
+        setattr(sys.modules[parent], child, module)
 
 
-def _node_arg(info: TensorInfo) -> NodeArg:
-    return NodeArg(
-        info.name, f"tensor({_TYPE_NAMES.get(info.dtype, info.dtype)})", list(info.shape)
-    )
-
-
-def _core_ml_options(given: Mapping[str, Any]) -> dict[str, str]:
-    options = {key: str(int(v) if isinstance(v, bool) else v) for key, v in given.items()}
-    for key, choices in _CORE_ML_CHOICES.items():
-        if options.get(key, choices[0]) not in choices:
-            raise Error(f"{key} {options[key]!r} is not one of {', '.join(choices)}")
-    return options
+def _load(model: str | bytes) -> _core.File:
+    try:
+        if isinstance(model, bytes):
+            return _core.load_bytes(model, "the model")
+        return _core.load_path(model)
+    except Error as error:
+        is_missing = isinstance(model, str) and not os.path.exists(model)
+        raise (NoSuchFile if is_missing else Fail)(*error.args) from None
 
 
 class InferenceSession:
@@ -146,36 +138,56 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Sequence[Provider] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
-        **_ignored: Any,
+        *,
+        read_config_from_model: bool | int | None = None,
+        **_harmless: Any,  # ONNX Runtime knows only `disabled_optimizers` and `enable_fallback`.
     ) -> None:
-        if isinstance(path_or_bytes, bytes):
-            self._source = _core.load_bytes(path_or_bytes, "the model")
-        else:
-            self._source = _core.load_path(os.fspath(path_or_bytes))
-        self._sess_options = sess_options or SessionOptions()
-        self._threads = max(self._sess_options.intra_op_num_threads, 0)
+        model = path_or_bytes if isinstance(path_or_bytes, bytes) else os.fsdecode(path_or_bytes)
+        self._model_path = model if isinstance(model, str) else None  # Libraries read it.
+        self._sess_options = options = sess_options or SessionOptions()
+        options._check()
+        self._source = _load(model)
+        if read_config_from_model is None:
+            read_config_from_model = os.environ.get("ORT_LOAD_CONFIG_FROM_MODEL") == "1"
+        if read_config_from_model and "ort_config" in self._source.metadata:
+            refuse("the options in the model's ort_config", "pass them as SessionOptions")
+        self._threads = max(int(options._entries.get(THREADS, options.intra_op_num_threads)), 0)
+        self._may_use_cpu = options._entries.get(NO_CPU_FALLBACK) != "1"
         self._on_cpu = Model(self._source, _core.RunOptions("", self._threads, False))
         self._output_positions = {info.name: i for i, info in enumerate(self._on_cpu.outputs)}
+        self._inputs, self._outputs = describe(self._on_cpu, model, options._sizes)
+        self._fixed_sizes = [
+            (arg.name, axis, size)
+            for arg, info in zip(self._inputs, self._on_cpu.inputs)
+            for axis, size in enumerate(arg.shape)
+            if isinstance(size, int) and size != info.shape[axis]
+        ]
         self._compile_lock = Lock()
-        self.set_providers(providers, provider_options)
+        self.set_providers(providers or options._providers, provider_options)
 
     def set_providers(
         self,
         providers: Sequence[Provider] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
+        if provider_options and len(provider_options) != len(providers or []):
+            raise InvalidArgument("provider_options must have one entry for each provider")
         wanted: dict[str, Mapping[str, Any]] = {}
         for i, provider in enumerate(providers or []):
             name, options = (provider, {}) if isinstance(provider, str) else provider
-            wanted[name] = provider_options[i] if provider_options else options
+            wanted.setdefault(
+                name, {**options, **(provider_options[i] if provider_options else {})}
+            )
         chosen: dict[str, dict[str, str]] = {}
         for name, options in wanted.items():
-            checked = _core_ml_options(options) if name == _CORE_ML else {}
+            checked = core_ml_options(options) if name == CORE_ML else {}
             if name in get_available_providers() or checked.get("Simulate") == "1":
                 chosen[name] = checked
             else:
                 warnings.warn(f"{name} is not available here, so it is left out", stacklevel=2)
-        chosen.setdefault(_CPU, {})
+        chosen.setdefault(CPU, {})
+        if next(iter(chosen)) == CPU:
+            self._require_cpu_allowed("no other provider comes first")
         with self._compile_lock:
             self._providers = chosen
             self._compiled: OrderedDict[tuple[Any, ...], Model] = OrderedDict()
@@ -190,25 +202,24 @@ class InferenceSession:
         return self._sess_options
 
     def get_inputs(self) -> list[NodeArg]:
-        return list(map(_node_arg, self._on_cpu.inputs))
+        return [NodeArg(arg.name, arg.type, [*arg.shape]) for arg in self._inputs]
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(map(_node_arg, self._on_cpu.outputs))
+        return [NodeArg(arg.name, arg.type, [*arg.shape]) for arg in self._outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return []  # Every initializer is a constant.
 
     def get_modelmeta(self) -> ModelMetadata:
-        entries = self._on_cpu.metadata
-        return ModelMetadata(
-            {key: value for key, value in entries.items() if not key.startswith("onnx.")},
-            producer_name=entries.get("onnx.producer_name", ""),
-            graph_name=entries.get("onnx.graph_name", ""),
-            graph_description=entries.get("onnx.graph_doc_string", ""),
-            description=entries.get("onnx.doc_string", ""),
-            domain=entries.get("onnx.domain", ""),
-            version=int(entries.get("onnx.model_version", "0")),
-        )
+        return model_metadata(self._on_cpu.metadata)
+
+    def disable_fallback(self) -> None:
+        """Pippin never changes a session's providers by itself."""
+
+    enable_fallback = disable_fallback
+
+    def end_profiling(self) -> str:
+        refuse("enable_profiling", "`pippin bench MODEL --trace trace.json` writes a profile")
 
     def run(
         self,
@@ -219,21 +230,76 @@ class InferenceSession:
         positions = self._output_positions
         for name in output_names or ():
             if name not in positions:
-                raise Error(f"there is no output {name!r}\n  help: the model gives {[*positions]}")
-        outputs = self._model_for(input_feed)._run(input_feed)
+                raise InvalidArgument(
+                    f"there is no output {name!r}\n  help: the model gives {[*positions]}"
+                )
+        for name, axis, size in self._fixed_sizes:
+            shape = np.asarray(input_feed.get(name, 0)).shape
+            if axis < len(shape) and shape[axis] != size:
+                raise InvalidArgument(
+                    f"input {name!r} has shape {list(shape)}, but the session's options fix "
+                    f"axis {axis} at {size}"
+                )
+        if run_options and run_options.terminate:
+            raise Fail("the run was stopped, since RunOptions.terminate is set")
+        try:
+            outputs = self._model_for(input_feed)._run(input_feed)
+        except Error as error:
+            raise InvalidArgument(*error.args) from None
         return [outputs[positions[name]] for name in output_names] if output_names else outputs
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return list(map(OrtValue, self.run(output_names, input_dict_ort_values, run_options)))
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[NDArray[Any]], Any, str], None],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        def work() -> None:
+            try:
+                outputs, message = self.run(output_names, input_feed, run_options), ""
+            except (Error, MemoryError) as error:
+                outputs, message = [], str(error)
+            callback(outputs, user_data, message)
+
+        threading.Thread(target=work).start()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        if not iobinding._buffers:
+            raise InvalidArgument("no output is bound\n  help: call bind_output for each one")
+        iobinding._receive(self.run([*iobinding._buffers], iobinding._inputs, run_options))
+
+    def _require_cpu_allowed(self, reason: str) -> None:
+        if not self._may_use_cpu:
+            raise Fail(f"{NO_CPU_FALLBACK} is set, but the model must run on the CPU: {reason}")
 
     def _model_for(self, feed: Mapping[str, Any]) -> Model:
         name, provider = next(iter(self._providers.items()))
-        if name == _CPU:
+        if name == CPU:
             return self._on_cpu
-        dynamic = any(isinstance(size, str) for i in self._on_cpu.inputs for size in i.shape)
+        dynamic = any(not isinstance(size, int) for arg in self._inputs for size in arg.shape)
         if dynamic and provider.get("RequireStaticInputShapes") == "1":
+            self._require_cpu_allowed("RequireStaticInputShapes is set, and a size is open")
             return self._on_cpu
         arrays = self._on_cpu._interface.arrays(feed)
         sizes = tuple(sorted((name, tuple(array.shape)) for name, array in arrays))
         if any(0 in shape for _, shape in sizes):
-            return self._on_cpu  # Core ML takes no empty tensor.
+            self._require_cpu_allowed("Core ML takes no empty tensor")
+            return self._on_cpu
         with self._compile_lock:
             if sizes not in self._compiled:
                 self._compiled[sizes] = self._compile(provider, arrays)
@@ -244,10 +310,11 @@ class InferenceSession:
 
     def _compile(self, provider: Mapping[str, str], arrays: NamedArrays) -> Model:
         options = _core.Options()
-        # As in ONNX Runtime, an ML Program keeps the model's own precision.
-        options.precision = "fp32" if provider.get("ModelFormat") == "MLProgram" else "fp16"
-        program, _ = _core.compile(self._source, options, arrays)
+        if provider.get("ModelFormat") == "MLProgram":
+            options.precision = "fp32"  # As in ONNX Runtime, it keeps the model's own precision.
+        options.require_full = not self._may_use_cpu
+        program, _ = _core.compile(self._source, options, arrays, self._threads)
         run_options = _core.RunOptions("", self._threads, provider.get("Simulate") == "1")
-        run_options.compute_units = _COMPUTE_UNITS.index(provider.get("MLComputeUnits", "ALL"))
+        run_options.compute_units = COMPUTE_UNITS.index(provider.get("MLComputeUnits", "ALL"))
         run_options.cache_folder = provider.get("ModelCacheDirectory", "")
         return Model(program, run_options)
