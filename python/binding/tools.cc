@@ -4,8 +4,9 @@
 #include "analysis/export.h"
 #include "analysis/inspect.h"
 #include "analysis/report/report.h"
+#include "analysis/saved_results.h"
 #include "analysis/verify.h"
-#include "base/output_file.h"
+#include "base/input_guard.h"
 #include "binding.h"
 #include "cli/flags.h"
 
@@ -55,6 +56,7 @@ std::pair<LoadedModel, Notes> compile(const LoadedModel& file, Options& given,
 
 Notes save(const LoadedModel& file, const Options& options, const Path& path,
            const std::optional<NamedArrays>& example) {
+  const InputGuard sources(file.files);
   std::vector<Tensors> bundle;
   if (std::optional<Tensors> inputs = conform(file, "", example)) bundle.push_back(*inputs);
   if (options.built && !names_package(path.string())) {
@@ -80,7 +82,8 @@ TextAndJson inspect(const LoadedModel& file, const Options& options, const std::
   const Inspection result = options.built && file.is_source()
                                 ? inspect_compiled(file, *options.built, function)
                                 : inspect_model(file, options.resolved(), function);
-  if (!html.empty()) write_file(html, html_report(file, result, {options.resolved()}));
+  const InputGuard sources(file.files);
+  if (!html.empty()) save_page(html, html_report(file, result, {options.resolved()}));
   return {to_string(result), to_json(result)};
 }
 
