@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/require.h"
+#include "compiler/assertions.h"
 #include "compiler/compile.h"
 #include "compiler/copy_graph.h"
 #include "compiler/coreml/lower.h"
@@ -20,7 +21,10 @@ struct PackageSizes {
 
 PackageSizes package_sizes(const Function& function, const CompileOptions& options) {
   const std::vector<Sizes> all = resolve_shapes(function, options.shapes);
-  for (const Sizes& sizes : all) require_bounded(function, sizes);
+  for (const Sizes& sizes : all) {
+    require_bounded(function, sizes);
+    require_assertions_hold(function.graph, sizes);
+  }
   PackageSizes result{.span = all.front()};
   if (all.size() == 1) return result;
 
