@@ -1,5 +1,7 @@
 #include "frontends/torch/interface.h"
 
+#include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "base/require.h"
@@ -64,6 +66,19 @@ void collect_leaves(Structure& node, const std::string& path, std::string_view s
   }
 }
 
+// As Python's json module reads it.
+std::string to_json(const Operand& value) {
+  if (value.is_none()) return "null";
+  if (value.is_text()) return Json::quoted(value.as_text());
+  if (value.is_integer()) return std::to_string(value.as_integer());
+  const double number = value.as_number();
+  if (!value.is_real()) return number != 0 ? "true" : "false";
+  if (std::isnan(number)) return "NaN";
+  if (std::isinf(number)) return number > 0 ? "Infinity" : "-Infinity";
+  const std::string digits = fmt::format("{}", number);
+  return digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
+}
+
 }  // namespace
 
 Structure parse_tree_spec(std::string_view text, const FieldNames& named_tuples) {
@@ -122,6 +137,34 @@ void add_outputs(Builder& b, const Operands& results, std::optional<Structure>& 
                  b.output(names[i], result.as_value(b, dtype));
                });
   }
+}
+
+void add_written_inputs(Builder& b, const std::vector<NamedValue>& written, Function& function,
+                        Model& model) {
+  if (written.empty()) return;
+  const std::vector<NamedValue>& outputs = function.graph.outputs();
+  Structure own{.kind = Structure::Kind::kTuple,
+                .children = std::vector<Structure>(outputs.size())};
+  if (outputs.size() == 1) own = {};
+  Structure whole{.kind = Structure::Kind::kTuple,
+                  .type_name = std::string(kResultWithWrites),
+                  .children = {function.output_structure.value_or(own)}};
+  for (const auto& [input, value] : written) {
+    std::string name = input + ".next";
+    while (std::ranges::count(outputs, name, &NamedValue::name) > 0) name += '_';
+    b.output(name, value);
+    whole.children.push_back({.key = input});
+    model.notes.push_back(
+        fmt::format("the model writes to its input {}, whose new value is the output {}",
+                    quote(input), quote(name)));
+  }
+  function.output_structure = std::move(whole);
+}
+
+void add_fixed_argument(Model& model, const Function& function, std::string_view name,
+                        const Operand& value, std::optional<bool> is_optional) {
+  model.metadata[fmt::format("pippin.fixed.{}.{}", function.name, name)] = fmt::format(
+      R"({{"value": {}, "optional": {}}})", to_json(value), is_optional.value_or(value.is_none()));
 }
 
 }  // namespace pippin::torch

@@ -27,4 +27,17 @@ std::vector<std::string> name_leaves(std::optional<Structure>& structure, std::s
 // Makes graph outputs of what a method returns. Python numbers become scalars.
 void add_outputs(Builder& b, const Operands& results, std::optional<Structure>& structure);
 
+// Gives the caller what a method wrote to its inputs: each new value is one more output, such as
+// "cache.next". The nesting becomes a tuple of the class kResultWithWrites, which holds the
+// method's own result and then these outputs, each keyed by the name of its input.
+inline constexpr std::string_view kResultWithWrites = "pippin.ResultWithWrites";
+void add_written_inputs(Builder& b, const std::vector<NamedValue>& written, Function& function,
+                        Model& model);
+
+// Records a Python value that the export built in, so that a call with another can be refused.
+// The metadata entry "pippin.fixed.FUNCTION.NAME" is {"value": 2.0, "optional": false}. Unless
+// `is_optional` says otherwise, only a None may be left out of a call.
+void add_fixed_argument(Model& model, const Function& function, std::string_view name,
+                        const Operand& value, std::optional<bool> is_optional = std::nullopt);
+
 }  // namespace pippin::torch

@@ -21,6 +21,10 @@ std::optional<Json> Json::try_parse(std::string_view text) {
   return value->is_discarded() ? std::nullopt : std::optional(Json(value));
 }
 
+std::string Json::quoted(std::string_view text) {
+  return nlohmann::json(text).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
+}
+
 Json Json::part(const nlohmann::json& value) const { return Json({value_, &value}); }
 
 void Json::expect(bool is_right, std::string_view wanted) const {

@@ -18,6 +18,8 @@ class Json {
   static Json parse(std::string_view text);
   static std::optional<Json> try_parse(std::string_view text);
 
+  static std::string quoted(std::string_view text);  // As JSON spells a string.
+
   Json operator[](const char* key) const;
   std::optional<Json> find(const char* key) const;  // Nothing if it is null, or this is no object.
 

@@ -75,6 +75,12 @@ Operand Operand::complex(Value real, Value imaginary) {
   return result;
 }
 
+Operand Operand::complex_number(double real, double imaginary) {
+  Operand result(Kind::kComplex);
+  result.list_ = {Operand::real(real), Operand::real(imaginary)};
+  return result;
+}
+
 Operand Operand::complex_type(DType part) {
   Operand result(Kind::kComplex);
   result.list_.assign(2, element_type(part));

@@ -30,6 +30,7 @@ class Operand {
   static Operand element_type(DType value);
 
   static Operand complex(Value real, Value imaginary);
+  static Operand complex_number(double real, double imaginary);
   static Operand complex_type(DType part);
 
   // A Python number held in a scalar of the graph. An integer also becomes a Dim with these bounds.
@@ -44,7 +45,7 @@ class Operand {
 
   bool is_none() const { return kind_ == Kind::kNone; }
   bool is_tensor() const { return kind_ == Kind::kTensor; }
-  bool is_complex() const { return kind_ == Kind::kComplex; }  // A tensor or a type.
+  bool is_complex() const { return kind_ == Kind::kComplex; }  // A tensor, a number or a type.
   bool is_list() const { return kind_ == Kind::kList; }
   bool is_integer() const { return kind_ == Kind::kInteger; }
   bool is_text() const { return kind_ == Kind::kText; }

@@ -1,9 +1,11 @@
 #include "ir/compose/layers.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/require.h"
 #include "ir/compose/arithmetic.h"
+#include "ir/compose/half.h"
 #include "ir/compose/shapes.h"
 #include "ir/ops/matmul.h"
 #include "ir/ops/norm.h"
@@ -25,6 +27,15 @@ Value per_channel_affine(Builder& b, Value x, Value scale, Value bias) {
   return x;
 }
 
+// Whether `factors` are constant, and each keeps all the digits of a 16-bit float.
+bool are_normal_halves(Value factors) {
+  if (!factors.constant()) return false;
+  const Tensor wide = factors.constant()->cast(DType::kF64);
+  return std::ranges::all_of(wide.data<double>(), [](double factor) {
+    return factor == 0 || (0x1p-14 <= std::abs(factor) && std::abs(factor) <= Half::kMax);
+  });
+}
+
 }  // namespace
 
 Value reduce(Builder& b, ReduceKind kind, Value x, const Ints& axes, bool keep_dims) {
@@ -36,6 +47,7 @@ Value reduce(Builder& b, ReduceKind kind, Value x, const Ints& axes, bool keep_d
 }
 
 Value log_sum_exp(Builder& b, Value x, const Ints& axes, bool keep_dims) {
+  if (is_half(x.dtype())) return b.cast(log_sum_exp(b, widen({b, x}), axes, keep_dims), x.dtype());
   // Subtracting the maximum keeps exp in range; an infinite maximum would turn that into NaN.
   const Term peak{b, reduce(b, ReduceKind::kMax, x, axes, true)};
   const Term shift = peak.apply(UnaryKind::kIsInf).select(peak.number(0), peak);
@@ -92,21 +104,30 @@ Value batch_norm(Builder& b, Value x, Value scale, Value bias, Value mean, Value
   const auto widen = [&](Value vector) { return Term{b, vector}.cast(wide); };
   const Term deviation = (widen(variance) + epsilon).apply(UnaryKind::kSqrt);
   const Term factor = scale ? widen(scale) / deviation : 1.0 / deviation;
+  // With the mean taken off first nothing cancels, so 16-bit floats need no widening, and the
+  // layer can still be folded into a convolution before it.
+  if (is_half(x.dtype()) && mean.dtype() == x.dtype() && are_normal_halves(factor)) {
+    return per_channel_affine(b, Term{b, x} - along_axis(b, mean, 1, x.rank()), factor, bias);
+  }
   const Term shift = widen(mean) * factor;
-  return per_channel_affine(b, x, factor, bias ? widen(bias) - shift : -shift);
+  const Value y = per_channel_affine(b, b.cast(x, working_type(x.dtype())), factor,
+                                     bias ? widen(bias) - shift : -shift);
+  return b.cast(y, x.dtype());
 }
 
 Value instance_norm(Builder& b, Value x, Value scale, Value bias, float epsilon) {
   require_channels(x);
-  return per_channel_affine(b, layer_norm(b, x, 2, {}, {}, epsilon), scale, bias);
+  if (!scale && !bias) return layer_norm(b, x, 2, {}, {}, epsilon);
+  const Value normalized = layer_norm(b, widen({b, x}), 2, {}, {}, epsilon);
+  return b.cast(per_channel_affine(b, normalized, scale, bias), x.dtype());
 }
 
 Value group_norm(Builder& b, Value x, int64_t groups, Value scale, Value bias, float epsilon) {
   require_channels(x);
   require(groups > 0, "there must be at least one group, not {}", groups);
-  const Value grouped = reshape_inferring(b, x, {x.dim(0), groups, -1});
+  const Value grouped = reshape_inferring(b, widen({b, x}), {x.dim(0), groups, -1});
   const Value normalized = b.reshape(layer_norm(b, grouped, 2, {}, {}, epsilon), x.shape());
-  return per_channel_affine(b, normalized, scale, bias);
+  return b.cast(per_channel_affine(b, normalized, scale, bias), x.dtype());
 }
 
 Value layer_norm(Builder& b, Value x, int axis, Value scale, Value bias, float epsilon) {
@@ -140,9 +161,9 @@ Value local_response_norm(Builder& b, Value x, int64_t size, float alpha, float 
   Pool mean{PoolKind::kAverage, {size, 1}, Window::unit(2), false, true};
   const Shape planes{x.dim(0), 1, x.dim(1), x.shape().from(2).element_count()};
   set_same_padding(mean.window, planes, mean.kernel, extra_first);
-  const Term input{b, x};
+  const Term input = widen({b, x});
   const Term mean_square{b, b.reshape(b.add(mean, b.reshape(input * input, planes)), x.shape())};
-  return input / (mean_square * alpha + bias).apply(BinaryKind::kPow, beta);
+  return (input / (mean_square * alpha + bias).apply(BinaryKind::kPow, beta)).cast(x.dtype());
 }
 
 }  // namespace pippin

@@ -113,6 +113,8 @@ class Outcome:
 
 
 def compare(batch, actual, expected):
+    # A sample records what its operator returns, but not what it writes to its inputs.
+    actual = {name: y for name, y in actual.items() if not name.endswith(".next")}
     for name, want in expected.items():
         is_unspecified = batch.entry in UNINITIALISED or (
             batch.entry == "topk" and name.endswith(".1") and has_ties(batch, name)

@@ -24,6 +24,8 @@ from support.cli import (
     run,
 )
 
+from pippin import Error, load
+
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
@@ -114,6 +116,18 @@ def test_a_mutable_buffer_is_state(tmp_path, saved, first):
     shown = pippin("inspect", path, "--ir")
     assert ("starts as zeros" in shown.stderr) == (not saved)
     assert re.search(r"(?s)(%\d+) = add\(state.0, input\).*output state.0.next = \1", shown.stdout)
+
+
+def test_a_write_to_an_input_and_a_fixed_argument_keep_their_meaning(tmp_path):
+    model, x = module(lambda _, x, total, gain: total.add_(x) * gain), torch.ones(2)
+    path = save(tmp_path, lower(model, x, x.clone(), 3))
+    expected = {"output": np.float32([9, 18]), "input.1.next": np.float32([3, 6])}
+    assert_agrees(run(path, {"input.0": x, "input.1": np.float32([2, 5])}), expected, 0)
+
+    loaded, total = load(path), torch.zeros(2)
+    assert [loaded(x, total, 3)[0] for _ in range(2)] == [3, 6]
+    with pytest.raises(Error, match=r"'input\.2' was fixed at 3"):
+        loaded(x, total, 4)
 
 
 def test_forward_is_the_default_among_methods(tmp_path):

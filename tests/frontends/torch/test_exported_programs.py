@@ -163,10 +163,11 @@ def test_as_strided_follows_channels_last_memory(tmp_path):
 
 
 @BOTH_FORMS
-def test_a_write_to_an_input_is_noted(tmp_path, decompose):
+def test_a_write_to_an_input_is_one_more_output(tmp_path, decompose):
     model = module(lambda _, x: x.add_(1) * 2)
     path, _ = export(tmp_path, model, {"x": randn(2)}, decompose=decompose)
-    assert run(path, {"x": np.float32([1, 2])})["output"].tolist() == [4, 6]
+    expected = {"output": np.float32([4, 6]), "x.next": np.float32([2, 3])}
+    assert_agrees(run(path, {"x": np.float32([1, 2])}), expected, 0)
     assert "writes to its input 'x'" in pippin("inspect", path).stderr
 
 
@@ -346,3 +347,23 @@ def test_spectrograms_and_rotary_embeddings(tmp_path):
 
     model = module(forward, window=torch.hann_window(16), turns=torch.exp(randn(10, 4) * 1j))
     check(tmp_path, model, {"x": randn(2, 64)})
+
+
+def test_complex_numbers_written_in_the_model(tmp_path):
+    def forward(_, x):
+        spectrum = torch.fft.rfft(x)
+        results = [spectrum * (2 - 1j), 1j - spectrum, -spectrum / 3j, torch.exp(x * 1j), x + 2j]
+        return [torch.view_as_real(y) for y in (*results, x.double() * 1j)]
+
+    check(tmp_path, module(forward), {"x": randn(2, 8)})
+
+
+@BOTH_FORMS
+@pytest.mark.parametrize("is_training", [False, True])
+def test_a_norm_in_training_mode_gets_a_word_about_eval(tmp_path, decompose, is_training):
+    norms = [torch.nn.BatchNorm1d(3, track_running_stats=False), torch.nn.BatchNorm1d(3)]
+    program = torch.export.export(torch.nn.Sequential(*norms).train(is_training), (randn(4, 3),))
+    torch.export.save(program.run_decompositions() if decompose else program, tmp_path / "m.pt2")
+    notes = pippin("compile", tmp_path / "m.pt2", "-o", tmp_path / "m.pippin").stderr
+    assert ("1 norm in training mode, first '1'" in notes) == is_training
+    assert ("model.eval()" in notes) == is_training

@@ -56,7 +56,7 @@ def writes_under_a_complex_view(_, x):
         (lambda _, x: torch.nn.functional.dropout(x), "call model.eval()"),
         (with_autocast, "export without autocast"),
         (lambda _, x: torch.fft.fft(x), "torch.view_as_real"),
-        (lambda _, x: torch.fft.fft(x).exp().abs(), "on complex numbers"),
+        (lambda _, x: torch.fft.fft(x).sin().abs(), "on complex numbers"),
         (writes_under_a_complex_view, "a complex tensor shares"),
         (lambda _, x: x.to(torch.float8_e4m3fn).float(), "8-bit floats"),
     ],

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "frontends/torch/aten/common.h"
+#include "ir/compose/half.h"
 
 namespace pippin::torch {
 namespace {
@@ -10,15 +11,20 @@ using enum BinaryKind;
 
 DType common_type(const Call& c) { return result_type({c["self"], c["other"]}); }
 
-bool is_beyond_half(const Operand& x) {
+// Whether an operand beside f16 tensors may be a number that f16 cannot come close to.
+bool may_be_beyond_half(const Operand& x) {
+  if (x.is_tensor())
+    return x.as_variable().rank() == 0 && size_of(x.dtype()) > size_of(DType::kF16);
+  if (x.is_integer() && x.as_dim().lower_bound() >= 0) return x.as_dim().upper_bound() > Half::kMax;
+  if (!x.is_fixed_number()) return true;
   constexpr double kSmallestNormal = 0x1p-14;
-  const double magnitude = x.is_fixed_number() ? std::abs(x.as_number()) : 0;
+  const double magnitude = std::abs(x.as_number());
   return magnitude > Half::kMax || (0 < magnitude && magnitude < kSmallestNormal);
 }
 
 Term apply(Call& c, BinaryKind kind, DType dtype) {
-  // PyTorch scales half floats by a Python number in single precision.
-  if (dtype == DType::kF16 && (kind == kMul || kind == kDiv) && is_beyond_half(c["other"])) {
+  // PyTorch scales half floats by a lone number in single precision.
+  if (dtype == DType::kF16 && (kind == kMul || kind == kDiv) && may_be_beyond_half(c["other"])) {
     return apply(c, kind, DType::kF32).cast(dtype);
   }
   return arithmetic(kind, c.value("self", dtype), c.value("other", dtype));
@@ -39,14 +45,18 @@ Operand logical(Call& c) {
   return apply(c, kKind, DType::kBool);
 }
 
+bool is_one(const Operand& x) { return x.is_fixed_number() && x.as_number() == 1; }
+
 Term scaled(Call& c, Term x, std::string_view factor) {
-  if (c[factor].is_fixed_number() && c.number(factor) == 1) return x;
+  if (is_one(c[factor])) return x;
   return arithmetic(kMul, x, c.value(factor, x.value.dtype()));
 }
 
 Term add_scaled(Call& c, BinaryKind kind, std::string_view left, std::string_view right) {
   const DType dtype = common_type(c);
-  return arithmetic(kind, c.value(left, dtype), scaled(c, c.value(right, dtype), "alpha"));
+  const DType working = is_one(c["alpha"]) ? dtype : working_type(dtype);
+  return arithmetic(kind, c.value(left, working), scaled(c, c.value(right, working), "alpha"))
+      .cast(dtype);
 }
 
 Operand add(Call& c) { return add_scaled(c, kAdd, "self", "other"); }
@@ -162,9 +172,9 @@ constexpr Importer kImporters[] = {
     {"relu6", "self", relu6},
     {"where.self where.ScalarSelf where.ScalarOther where.Scalar", "condition, self, other", where},
     {"masked_fill.Scalar masked_fill.Tensor", "self, mask, value", masked_fill},
-    {"lerp.Scalar lerp.Tensor", "self, end, weight", lerp},
-    {"addcmul", "self, tensor1, tensor2, value=1", add_combination<kMul>},
-    {"addcdiv", "self, tensor1, tensor2, value=1", add_combination<kDiv>},
+    {"lerp.Scalar lerp.Tensor", "self, end, weight", widened<lerp>},
+    {"addcmul", "self, tensor1, tensor2, value=1", widened<add_combination<kMul>>},
+    {"addcdiv", "self, tensor1, tensor2, value=1", widened<add_combination<kDiv>>},
 };
 
 }  // namespace

@@ -2,11 +2,22 @@
 
 #include <cmath>
 
+#include "ir/compose/half.h"
 #include "ir/compose/layers.h"
 #include "ir/ops/core.h"
 #include "ir/ops/index.h"
 
 namespace pippin::torch {
+namespace {
+
+Operand rounded(Builder& b, const Operand& result, DType dtype) {
+  if (!result.is_list()) return result.as_value(b, dtype);
+  Operands items;
+  for (const Operand& item : result.as_list()) items.push_back(rounded(b, item, dtype));
+  return items;
+}
+
+}  // namespace
 
 Term arithmetic(BinaryKind kind, Term left, Value right) {
   using enum BinaryKind;
@@ -35,14 +46,30 @@ Values promoted_tensors(const Call& c, std::string_view name) {
   return tensors;
 }
 
+Operand import_widened(Call& c, Operand (*import)(Call&)) {
+  Operands tensors;
+  for (size_t i = 0; i < c.parameter_count(); ++i) {
+    if (c.at(i).is_tensor()) tensors.push_back(c.at(i));
+  }
+  const DType dtype = tensors.empty() ? DType::kF32 : result_type(tensors);
+  if (!is_half(dtype)) return import(c);
+  Call wide = c;  // An in-place form still needs the tensor that it writes to.
+  for (size_t i = 0; i < c.parameter_count(); ++i) {
+    if (c.at(i).is_tensor()) wide.set(i, c.at(i).as_value(c.b, DType::kF32));
+  }
+  return rounded(c.b, import(wide), dtype);
+}
+
 Term vector_norm(Term x, double order, const Ints& axes, bool keep_dims) {
+  const DType dtype = x.value.dtype();
+  if (is_half(dtype)) return vector_norm(widen(x), order, axes, keep_dims).cast(dtype);
   const auto combine = [&](ReduceKind kind, Term terms) {
     if (axes.empty()) return terms;
     return Term{x.builder, reduce(x.builder, kind, terms, axes, keep_dims)};
   };
   if (order == 2) return combine(ReduceKind::kSum, x * x).apply(UnaryKind::kSqrt);
   if (order == 0) {
-    return combine(ReduceKind::kSum, x.apply(BinaryKind::kNotEqual, 0.0).cast(x.value.dtype()));
+    return combine(ReduceKind::kSum, x.apply(BinaryKind::kNotEqual, 0.0).cast(dtype));
   }
   const Term magnitude = x.apply(UnaryKind::kAbs);
   if (std::isinf(order)) return combine(order > 0 ? ReduceKind::kMax : ReduceKind::kMin, magnitude);

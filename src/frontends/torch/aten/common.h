@@ -19,6 +19,16 @@ bool is_empty(Value x);
 // The items of a list argument, all as one type.
 Values promoted_tensors(const Call& c, std::string_view name);
 
+// Runs an importer on f32 copies of any 16-bit floats, and rounds its results once, as PyTorch
+// does. An importer needs this if it makes several ops of arithmetic, or if it rounds a Python
+// number.
+Operand import_widened(Call& c, Operand (*import)(Call&));
+
+template <Operand (*kImport)(Call&)>
+Operand widened(Call& c) {
+  return import_widened(c, kImport);
+}
+
 // The Euclidean norm and its kin, of any order.
 Term vector_norm(Term x, double order, const Ints& axes, bool keep_dims);
 

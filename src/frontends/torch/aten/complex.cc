@@ -213,7 +213,7 @@ Operand zip_parts(Builder& b, const Operand& real, const Operand& imaginary) {
   return items;
 }
 
-// For an operator that only moves the elements of its first argument.
+// For an operator that treats the two parts of its first argument alike.
 Operand on_each_part(const Importer& importer, Call& c) {
   const Complex x = input(c);
   if (c["dtype"].is_complex()) c.set("dtype", c["dtype"].as_parts()[0]);
@@ -223,13 +223,23 @@ Operand on_each_part(const Importer& importer, Call& c) {
   return zip_parts(c.b, real, importer.import(c));
 }
 
+Complex multiply(const Complex& x, const Complex& y) {
+  return {x.real * y.real - x.imaginary * y.imaginary, x.real * y.imaginary + x.imaginary * y.real};
+}
+
 Operand combine(std::string_view name, Call& c) {
-  const DType dtype = part_type(c[c["self"].is_complex() ? "self" : "other"]);
+  const auto part = [](const Operand& x) { return x.is_complex() ? x.as_parts()[0] : x; };
+  const DType dtype = as_float_type(result_type({part(c["self"]), part(c["other"])}));
   const Complex x = as_complex(c, c["self"], dtype);
   const Complex y = as_complex(c, c["other"], dtype);
-  if (name == "mul") {
-    return Complex{x.real * y.real - x.imaginary * y.imaginary,
-                   x.real * y.imaginary + x.imaginary * y.real};
+  if (name == "mul") return multiply(x, y);
+  if (name == "div") {
+    const Term square = y.real * y.real + y.imaginary * y.imaginary;
+    return multiply(x, {y.real / square, -y.imaginary / square});
+  }
+  if (name == "rsub") {
+    const double alpha = c.number("alpha");
+    return Complex{y.real - x.real * alpha, y.imaginary - x.imaginary * alpha};
   }
   const double factor = name == "add" ? c.number("alpha") : -c.number("alpha");
   return Complex{x.real + y.real * factor, x.imaginary + y.imaginary * factor};
@@ -243,14 +253,22 @@ Operand import_on_complex(const Operator& op, Call& c) {
   const std::string_view targets = op.importer->targets;
   const std::string_view name = targets.substr(0, targets.find_first_of(". "));
   if (op.family == complex_importers) return op.importer->import(c);
-  if (name == "add" || name == "sub" || name == "mul") return combine(name, c);
+  for (const std::string_view known : {"add", "sub", "rsub", "mul", "div"}) {
+    if (name == known) return combine(name, c);
+  }
+  if (name == "exp") {
+    const Complex x = input(c);
+    const Term length = x.real.apply(UnaryKind::kExp);
+    return Complex{length * x.imaginary.apply(UnaryKind::kCos),
+                   length * x.imaginary.apply(UnaryKind::kSin)};
+  }
   if (name == "abs") {
     const Complex x = input(c);
     return (x.real * x.real + x.imaginary * x.imaginary).apply(UnaryKind::kSqrt);
   }
   bool only_moves = op.family == view_importers && name != "as_strided";
   for (const std::string_view mover : {"_assert_tensor_metadata", "_to_copy", "clone", "flip",
-                                       "index", "index_select", "repeat", "roll"}) {
+                                       "index", "index_select", "neg", "repeat", "roll"}) {
     only_moves |= name == mover;
   }
   require(only_moves,

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "frontends/torch/aten/common.h"
+#include "ir/compose/half.h"
 
 namespace pippin::torch {
 namespace {
@@ -57,7 +58,7 @@ Operand arange(Call& c) {
 Operand linspace(Call& c) {
   const Dim steps = c.dim("steps");
   const DType dtype = c.dtype_or(DType::kF32);
-  const DType working = steps.is_static() ? DType::kF64 : as_float_type(dtype);
+  const DType working = steps.is_static() ? DType::kF64 : working_type(as_float_type(dtype));
   const auto bound = [&](std::string_view name) {
     return c.value(name, is_float(dtype) ? working : dtype).cast(working);
   };

@@ -2,7 +2,10 @@
 
 #include "ir/ops/index.h"
 #include "frontends/torch/aten/common.h"
+#include "frontends/torch/aten/index_checks.h"
+#include "ir/compose/half.h"
 #include "ir/compose/layers.h"
+#include "ir/ops/core.h"
 
 namespace pippin::torch {
 namespace {
@@ -12,6 +15,11 @@ Value as_vector(Builder& b, Value x) { return b.reshape(x, Shape{x.shape().eleme
 Value true_positions(Builder& b, Value mask) {
   const Dim count = b.fresh_dim(0, mask.shape().element_count().upper_bound());
   return b.add(NonZero{count}, b.cast(mask, DType::kBool));
+}
+
+// For the many operators in which no index counts from the end.
+Value natural_indices(const Call& c, std::string_view name, const Dim& extent) {
+  return checked_indices(c.b, c.tensor(name), extent, Negatives::kRefused);
 }
 
 // The IR combines only numbers.
@@ -24,7 +32,8 @@ Value scatter_with(const Op& op, Term x, Value indices, Value updates) {
 // NumPy's advanced indexing: x[:, i, j].
 class Indexing {
  public:
-  Indexing(Builder& b, Value x, const Operands& indices) : b_(b), x_(x) {
+  Indexing(Builder& b, Value x, const Operands& indices, Negatives negatives = Negatives::kFromEnd)
+      : b_(b), x_(x) {
     int axis = 0;
     for (const Operand& operand : indices) {
       if (operand.is_none()) {
@@ -33,7 +42,8 @@ class Indexing {
       }
       const Value index = operand.as_variable().read(b);
       if (index.dtype() != DType::kBool && index.dtype() != DType::kU8) {
-        add(axis++, index);
+        add(axis, index);
+        checked_indices(b, index, x.dim(axis++), negatives);
         continue;
       }
       require(index.rank() > 0, "a mask without axes cannot index\n  help: use torch.where");
@@ -128,13 +138,15 @@ Operand index_put(Call& c) {
 
 Operand index_select(Call& c) {
   const Term x = c.tensor("self");
-  const Value y = c.b.add(Gather{c.axis("dim", x.value.rank())}, at_least_1d(x).value,
-                          as_vector(c.b, c.tensor("index")));
+  const Value rows = at_least_1d(x);
+  const int axis = c.axis("dim", x.value.rank());
+  const Value y =
+      c.b.add(Gather{axis}, rows, as_vector(c.b, natural_indices(c, "index", rows.dim(axis))));
   return x.value.rank() == 0 ? c.b.reshape(y, {}) : y;
 }
 
 // index_copy, index_add and index_fill.
-template <ScatterMode kMode>
+template <ScatterMode kMode, Negatives kNegatives = Negatives::kRefused>
 Operand put_along_axis(Call& c) {
   const Term x = c.tensor("self");
   Term values = c.value(c.has("value") ? "value" : "source", x.value.dtype());
@@ -143,14 +155,17 @@ Operand put_along_axis(Call& c) {
   }
   Operands indices(c.axis("dim", x.value.rank()));
   indices.emplace_back(as_vector(c.b, c.tensor("index")));
-  return c.b.reshape(Indexing(c.b, at_least_1d(x), indices).write(values, kMode), x.value.shape());
+  return c.b.reshape(Indexing(c.b, at_least_1d(x), indices, kNegatives).write(values, kMode),
+                     x.value.shape());
 }
 
 Operand gather(Call& c) {
   const Value x = at_least_1d(c.tensor("self"));
   const Term index = c.tensor("index");
   if (is_empty(index)) return c.b.full(index.value.shape(), 0, x.dtype());
-  const Value y = c.b.add(GatherElements{c.axis("dim", x.rank())}, x, at_least_1d(index).value);
+  const int axis = c.axis("dim", x.rank());
+  const Value positions = at_least_1d(c.term(natural_indices(c, "index", x.dim(axis))));
+  const Value y = c.b.add(GatherElements{axis}, x, positions);
   return c.b.reshape(y, index.value.shape());
 }
 
@@ -175,7 +190,10 @@ Term scatter_into(const Call& c, Term x, Value updates, ScatterMode mode) {
   return c.term(c.b.reshape(scatter_with(op, at_least_1d(x), index, updates), x.value.shape()));
 }
 
+// Every scatter starts here, so this is where its index is checked.
 Value scattered_values(const Call& c) {
+  const Value x = at_least_1d(c.tensor("self"));
+  natural_indices(c, "index", x.dim(c.axis("dim", x.rank())));
   return c.value(c.has("src") ? "src" : "value", c["self"].dtype());
 }
 
@@ -250,7 +268,9 @@ Operand masked_scatter(Call& c) {
 }
 
 Operand embedding(Call& c) {
-  return c.b.add(Gather{}, c.tensor("weight").value, c.tensor("indices").value);
+  const Value weight = c.tensor("weight");
+  require(weight.rank() > 0, "the weight has no rows");
+  return c.b.add(Gather{}, weight, natural_indices(c, "indices", weight.dim(0)));
 }
 
 // The three results that only the backward pass needs are left out.
@@ -263,6 +283,9 @@ Operand embedding_bag(Call& c) {
   require(weight.rank() == 2 && indices.value.rank() == 1 && offsets.rank() == 1,
           "the weight must be a matrix, and the indices and offsets vectors");
   const Dim count = indices.value.dim(0);
+  natural_indices(c, "indices", weight.dim(0));
+  natural_indices(c, "offsets", count + 1);
+  const DType dtype = working_type(weight.dtype());
   const Dim bags = offsets.dim(0) - (c.flag("include_last_offset") ? 1 : 0);
 
   // Padding, and whatever follows the last offset, goes to one more bag that is then dropped.
@@ -273,22 +296,22 @@ Operand embedding_bag(Call& c) {
     bag.value = is_padding.select(b.dim(bags), bag);
   }
   const auto pool = [&](Value rows, double start, ScatterMode mode) {
-    const Value initial = b.full(rows.shape().with(0, bags + 1), start, weight.dtype());
+    const Value initial = b.full(rows.shape().with(0, bags + 1), start, dtype);
     const Value all = b.add(ScatterNd{mode}, initial, b.reshape(bag, {count, 1}), rows);
     return c.term(slice_axis(b, all, 0, {0, bags}));
   };
-  Term rows = c.term(b.add(Gather{}, weight, indices.value));
+  Term rows = c.term(b.add(Gather{}, weight, indices.value)).cast(dtype);
   if (c.has("per_sample_weights")) {
-    rows.value = rows * b.reshape(c.tensor("per_sample_weights"), {count, 1});
+    rows.value = rows * b.reshape(c.value("per_sample_weights", dtype), {count, 1});
   }
-  const Term sizes = pool(b.full({count, 1}, 1, weight.dtype()), 0, ScatterMode::kAdd);
+  const Term sizes = pool(b.full({count, 1}, 1, dtype), 0, ScatterMode::kAdd);
   Term y = pool(rows, 0, ScatterMode::kAdd);
   if (c.integer("mode") == kMean) y.value = y / sizes.apply(BinaryKind::kMax, 1.0);
   if (c.integer("mode") == kMax) {
-    const Term largest = pool(rows, lowest_value(weight.dtype()), ScatterMode::kMax);
+    const Term largest = pool(rows, lowest_value(dtype), ScatterMode::kMax);
     y.value = (sizes > 0.0).select(largest, y.number(0));
   }
-  return Operands{y, {}, {}, {}};
+  return Operands{y.cast(weight.dtype()), {}, {}, {}};
 }
 
 // Here -1 means that there is no padding, and not the last row.
@@ -304,11 +327,16 @@ Operand one_hot(Call& c) {
     const Value largest = reduce(c.b, ReduceKind::kMax, as_vector(c.b, x), {0}, false);
     classes = Operand::computed(c.b, largest, 0).as_dim() + 1;
   }
+  natural_indices(c, "self", classes);
   return iota(c.b, classes).apply(BinaryKind::kEqual, unsqueeze(c.b, x, {-1})).cast(DType::kI64);
 }
 
 // Position i, repeats[i] times over.
 Value repeated_positions(const Call& c, Value repeats) {
+  const Value is_natural = c.term(repeats) >= 0.0;
+  if (uniform_value(is_natural) != 1.0) {
+    c.b.add_results(Assert{"a number of repeats is negative"}, {is_natural});
+  }
   const Dim count =
       c.has("output_size")
           ? c.dim("output_size")
@@ -331,7 +359,7 @@ constexpr Importer kImporters[] = {
     {"index_select", "self, dim, index", index_select},
     {"index_copy", "self, dim, index, source", put_along_axis<ScatterMode::kReplace>},
     {"index_fill.int_Scalar index_fill.int_Tensor", "self, dim, index, value",
-     put_along_axis<ScatterMode::kReplace>},
+     put_along_axis<ScatterMode::kReplace, Negatives::kFromEnd>},
     {"index_add", "self, dim, index, source, alpha=1", put_along_axis<ScatterMode::kAdd>},
     {"gather", "self, dim, index", gather},
     {"scatter.src", "self, dim, index, src", scatter},

@@ -44,19 +44,24 @@ Operand linear(Call& c) {
 }
 
 // beta * self + alpha * (left @ right).
-Operand add_product(Call& c) {
+Operand add_scaled_product(Call& c) {
   const Term bias = c.tensor("self");
   const double alpha = c.number("alpha");
   const double beta = c.number("beta");
-  if (c.has("mat2") && alpha == 1 && beta == 1 && is_row(bias)) {
-    const Value weight = c.tensor("mat2");
-    require(weight.rank() == 2, "mat2 is {}, but must be a matrix", weight.shape());
-    return c.b.add(Linear{.transposed = true}, c.tensor("mat1").value, weight,
-                   c.b.broadcast(bias, Shape{weight.dim(1)}));
-  }
   const Term y = alpha == 1 ? product(c, 1) : product(c, 1) * alpha;
   if (beta == 0) return y;  // Not even a NaN in the bias counts.
   return y + (beta == 1 ? bias : bias * beta);
+}
+
+Operand add_product(Call& c) {
+  const Value bias = c.tensor("self");
+  if (!c.has("mat2") || c.number("alpha") != 1 || c.number("beta") != 1 || !is_row(bias)) {
+    return widened<add_scaled_product>(c);
+  }
+  const Value weight = c.tensor("mat2");
+  require(weight.rank() == 2, "mat2 is {}, but must be a matrix", weight.shape());
+  return c.b.add(Linear{.transposed = true}, c.tensor("mat1").value, weight,
+                 c.b.broadcast(bias, Shape{weight.dim(1)}));
 }
 
 Operand invert(Call& c) { return inverse(c.b, c.first().as_variable().read(c.b)); }
@@ -165,9 +170,9 @@ constexpr Importer kImporters[] = {
     {"scaled_dot_product_attention",
      "query, key, value, attn_mask, dropout_p=0, is_causal=False, scale, enable_gqa=False",
      attention},
-    {"cdist _cdist_forward", "x1, x2, p=2, compute_mode", cdist},
-    {"pdist _pdist_forward", "self, p=2", pdist},
-    {"cosine_similarity", "x1, x2, dim=1, eps=1e-8", cosine_similarity},
+    {"cdist _cdist_forward", "x1, x2, p=2, compute_mode", widened<cdist>},
+    {"pdist _pdist_forward", "self, p=2", widened<pdist>},
+    {"cosine_similarity", "x1, x2, dim=1, eps=1e-8", widened<cosine_similarity>},
 };
 
 }  // namespace

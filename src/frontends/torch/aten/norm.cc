@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "frontends/torch/aten/common.h"
+#include "ir/compose/half.h"
 #include "ir/compose/layers.h"
 #include "ir/ops/norm.h"
 
@@ -28,10 +29,11 @@ Operand safe_softmax(Call& c) {
   return (peak.apply(UnaryKind::kIsInf) & (peak < 0.0)).select(y.number(0), y);
 }
 
-// Both keep their axes.
+// Both keep their axes, and are f32 for an input of 16-bit floats.
 struct Moments {
-  Moments(Term x, const Ints& axes)
-      : mean{x.builder, reduce(x.builder, ReduceKind::kMean, x, axes, true)},
+  Moments(Term input, const Ints& axes)
+      : x(widen(input)),
+        mean{x.builder, reduce(x.builder, ReduceKind::kMean, x, axes, true)},
         variance{x.builder,
                  reduce(x.builder, ReduceKind::kMean, (x - mean) * (x - mean), axes, true)} {}
 
@@ -39,6 +41,7 @@ struct Moments {
     return (variance + epsilon).apply(UnaryKind::kRsqrt);
   }
 
+  Term x;
   Term mean;
   Term variance;
 };
@@ -55,6 +58,8 @@ struct Layer {
     if (x.value.dtype() == DType::kF64) return std::numeric_limits<double>::epsilon();
     return std::numeric_limits<float>::epsilon();
   }
+
+  Value rounded(Term statistic) const { return statistic.cast(x.value.dtype()); }
 
   Term x;
   Value weight;
@@ -81,8 +86,9 @@ Operand native_layer_norm(Call& c) {
   // PyTorch gives 0, not NaN, as the mean of no elements.
   const Value mean = is_empty(layer.x)
                          ? c.b.full(moments.mean.value.shape(), 0, layer.x.value.dtype())
-                         : moments.mean;
-  return Operands{plain_layer_norm(c), mean, moments.inverse_deviation(layer.epsilon)};
+                         : layer.rounded(moments.mean);
+  return Operands{plain_layer_norm(c), mean,
+                  layer.rounded(moments.inverse_deviation(layer.epsilon))};
 }
 
 Operand plain_rms_norm(Call& c) {
@@ -104,14 +110,13 @@ Operand native_group_norm(Call& c) {
   const Shape groups = {shape[0], group_count(c)};
   const Dim members = floor_div(shape[1], groups[1]) * shape.from(2).element_count();
   const Moments moments(c.term(c.b.reshape(layer.x, groups.inserting(2, members))), {2});
-  return Operands{y, c.b.reshape(moments.mean, groups),
-                  c.b.reshape(moments.inverse_deviation(layer.epsilon), groups)};
+  return Operands{y, c.b.reshape(layer.rounded(moments.mean), groups),
+                  c.b.reshape(layer.rounded(moments.inverse_deviation(layer.epsilon)), groups)};
 }
 
 Value by_running_statistics(const Call& c, const Layer& layer) {
-  const DType dtype = layer.x.value.dtype();
-  return batch_norm(c.b, layer.x, layer.weight, layer.bias, c.tensor("running_mean").cast(dtype),
-                    c.tensor("running_var").cast(dtype), layer.epsilon);
+  return batch_norm(c.b, layer.x, layer.weight, layer.bias, c.tensor("running_mean"),
+                    c.tensor("running_var"), layer.epsilon);
 }
 
 // Takes the moments of x over `axes`, and moves the running statistics towards them.
@@ -119,7 +124,7 @@ Moments observe(const Call& c, Term x, const Ints& axes) {
   const Moments moments(x, axes);
   const auto update = [&](std::string_view name, Term observed) {
     if (!c.has(name)) return;
-    const Term old = c.tensor(name);
+    const Term old = widen(c.tensor(name));
     const Value mean =
         c.b.reshape(reduce(c.b, ReduceKind::kMean, observed, {0}, false), old.value.shape());
     const double momentum = c.number("momentum");
@@ -129,7 +134,7 @@ Moments observe(const Call& c, Term x, const Ints& axes) {
   const Term count =
       c.term(c.b.dim(permuted(x.value.shape(), axes).element_count())).cast(DType::kF32);
   update("running_mean", moments.mean);
-  update("running_var", moments.variance * (count / (count - 1.0)).cast(x.value.dtype()));
+  update("running_var", moments.variance * (count / (count - 1.0)).cast(moments.x.value.dtype()));
   return moments;
 }
 
@@ -145,10 +150,10 @@ Operand native_batch_norm(Call& c) {
   axes[0] = 0;
   const Moments moments = observe(c, layer.x, axes);
   const auto per_channel = [&](Value value) { return c.b.reshape(value, Shape{x.dim(1)}); };
-  const Value mean = per_channel(moments.mean);
-  return Values{batch_norm(c.b, x, layer.weight, layer.bias, mean, per_channel(moments.variance),
-                           layer.epsilon),
-                mean, per_channel(moments.inverse_deviation(layer.epsilon))};
+  return Values{batch_norm(c.b, x, layer.weight, layer.bias, per_channel(moments.mean),
+                           per_channel(moments.variance), layer.epsilon),
+                per_channel(layer.rounded(moments.mean)),
+                per_channel(layer.rounded(moments.inverse_deviation(layer.epsilon)))};
 }
 
 Operand plain_batch_norm(Call& c) {
@@ -205,7 +210,7 @@ constexpr Importer kImporters[] = {
     {"instance_norm",
      "input, weight, bias, running_mean, running_var, use_input_stats, momentum, eps",
      plain_instance_norm},
-    {"_weight_norm", "v, g, dim=0", weight_norm},
+    {"_weight_norm", "v, g, dim=0", widened<weight_norm>},
 };
 
 }  // namespace

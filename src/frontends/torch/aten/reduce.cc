@@ -66,7 +66,7 @@ Term variance(const Call& c) {
   double correction = c.has("unbiased") && !c.flag("unbiased") ? 0 : 1;
   if (c.has("correction")) correction = c.number("correction");
   const Term centred = x - reduce_over(ReduceKind::kMean, x, axes, true);
-  // A mean and a factor near 1, since a sum of squares would overflow half precision.
+  // A mean and a factor near 1, since a sum of squares would overflow on an fp16 back end.
   const Term biased = reduce_as_asked(c, ReduceKind::kMean, centred * centred);
   if (correction == 0) return biased;
   const Dim count = permuted(x.value.shape(), axes).element_count();
@@ -148,15 +148,15 @@ constexpr Importer kImporters[] = {
     {"any.dim any.dims", "self, dim, keepdim=False", truth<ReduceKind::kMax>},
     {"all", "self", truth<ReduceKind::kMin>},
     {"all.dim all.dims", "self, dim, keepdim=False", truth<ReduceKind::kMin>},
-    {"var", "self, unbiased=True", var},
-    {"var.dim", "self, dim, unbiased=True, keepdim=False", var},
-    {"var.correction", "self, dim, correction, keepdim=False", var},
-    {"std", "self, unbiased=True", standard_deviation},
-    {"std.dim", "self, dim, unbiased=True, keepdim=False", standard_deviation},
-    {"std.correction", "self, dim, correction, keepdim=False", standard_deviation},
-    {"var_mean", "self, unbiased=True", var_mean},
-    {"var_mean.dim", "self, dim, unbiased=True, keepdim=False", var_mean},
-    {"var_mean.correction", "self, dim, correction, keepdim=False", var_mean},
+    {"var", "self, unbiased=True", widened<var>},
+    {"var.dim", "self, dim, unbiased=True, keepdim=False", widened<var>},
+    {"var.correction", "self, dim, correction, keepdim=False", widened<var>},
+    {"std", "self, unbiased=True", widened<standard_deviation>},
+    {"std.dim", "self, dim, unbiased=True, keepdim=False", widened<standard_deviation>},
+    {"std.correction", "self, dim, correction, keepdim=False", widened<standard_deviation>},
+    {"var_mean", "self, unbiased=True", widened<var_mean>},
+    {"var_mean.dim", "self, dim, unbiased=True, keepdim=False", widened<var_mean>},
+    {"var_mean.correction", "self, dim, correction, keepdim=False", widened<var_mean>},
     {"logsumexp", "self, dim, keepdim=False", logsumexp},
     {"linalg_vector_norm", "self, ord=2, dim, keepdim=False, dtype", norm},
     {"cumsum", "self, dim, dtype", cumulative<CumulativeKind::kSum>},

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "frontends/torch/aten/common.h"
+#include "ir/compose/half.h"
 
 namespace pippin::torch {
 namespace {
@@ -68,6 +69,9 @@ Operand gelu(Call& c) {
 }
 
 Term exponential_unit(Term x, double alpha, double scale, double input_scale) {
+  if (const DType dtype = x.value.dtype(); is_half(dtype) && (scale != 1 || input_scale != 1)) {
+    return exponential_unit(widen(x), alpha, scale, input_scale).cast(dtype);
+  }
   const Term y = input_scale == 1 ? x.apply(kElu, static_cast<float>(alpha))
                                   : (x > 0.0).select(x, (x * input_scale).apply(kExpm1) * alpha);
   return scale == 1 ? y : y * scale;
@@ -86,7 +90,7 @@ Operand selu(Call& c) {
   return exponential_unit(c.tensor("self"), 1.6732632423543772, 1.0507009873554805, 1);
 }
 
-Operand softplus(Call& c) {
+Operand scaled_softplus(Call& c) {
   const Term x = c.tensor("self");
   const double beta = c.number("beta");
   const double threshold = c.number("threshold");
@@ -94,6 +98,10 @@ Operand softplus(Call& c) {
   const Term y = beta == 1 ? x.apply(kSoftplus) : scaled.apply(kSoftplus) / beta;
   constexpr double kLinearAbove = 20;  // From here on softplus(x) rounds to x anyway.
   return threshold >= kLinearAbove ? y : (scaled > threshold).select(x, y);
+}
+
+Operand softplus(Call& c) {
+  return c.number("beta") == 1 ? scaled_softplus(c) : widened<scaled_softplus>(c);
 }
 
 Operand prelu(Call& c) {
@@ -167,7 +175,7 @@ constexpr Importer kImporters[] = {
     {"ceil", "self", rounding<kCeil>},
     {"trunc", "self", rounding<kTrunc>},
     {"round", "self", rounding<kRound>},
-    {"round.decimals", "self, decimals", round_decimals},
+    {"round.decimals", "self, decimals", widened<round_decimals>},
     {"frac", "self", frac},
     {"sqrt", "self", on_floats<kSqrt>},
     {"rsqrt", "self", on_floats<kRsqrt>},
@@ -176,8 +184,8 @@ constexpr Importer kImporters[] = {
     {"exp2", "self", exp2},
     {"expm1", "self", on_floats<kExpm1>},
     {"log", "self", on_floats<kLog>},
-    {"log2", "self", log2},
-    {"log10", "self", log10},
+    {"log2", "self", widened<log2>},
+    {"log10", "self", widened<log10>},
     {"log1p", "self", on_floats<kLog1p>},
     {"erf", "self", on_floats<kErf>},
     {"sin", "self", on_floats<kSin>},
@@ -203,7 +211,7 @@ constexpr Importer kImporters[] = {
     {"hardswish", "self", on_floats<kHardSwish>},
     {"hardsigmoid", "self", hardsigmoid},
     {"log_sigmoid", "self", log_sigmoid},
-    {"mish", "self", mish},
+    {"mish", "self", widened<mish>},
     {"gelu", "self, approximate='none'", gelu},
     {"leaky_relu", "self, negative_slope=1e-2", leaky_relu},
     {"prelu", "self, weight", prelu},
@@ -211,10 +219,10 @@ constexpr Importer kImporters[] = {
     {"celu", "self, alpha=1", celu},
     {"selu", "self", selu},
     {"softplus", "self, beta=1, threshold=20", softplus},
-    {"glu", "self, dim=-1", glu},
+    {"glu", "self, dim=-1", widened<glu>},
     {"threshold", "self, threshold, value", threshold},
     {"hardshrink", "self, lambd=5e-1", shrink<false>},
-    {"softshrink", "self, lambd=5e-1", shrink<true>},
+    {"softshrink", "self, lambd=5e-1", widened<shrink<true>>},
     {"dropout feature_dropout alpha_dropout feature_alpha_dropout", "input, p, train", dropout},
     {"native_dropout", "input, p, train", native_dropout},
 };

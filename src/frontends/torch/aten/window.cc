@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "frontends/torch/aten/common.h"
+#include "ir/compose/half.h"
 #include "ir/compose/layers.h"
 #include "ir/ops/index.h"
 
@@ -98,7 +99,8 @@ Operand average_pool(Call& c) {
   }
   op.window.pads_after = op.window.pads_before;
   const double scale = static_cast<double>(element_count(op.kernel)) / c.number("divisor_override");
-  return input.result(c.term(c.b.add(op, pad(c.b, x, before, after))) * scale);
+  const Term means = c.term(c.b.add(op, pad(c.b, widen(c.term(x)), before, after)));
+  return input.result((means * scale).cast(x.dtype()));
 }
 
 // The uneven windows of adaptive pooling along one axis, as rows of equal length.
@@ -173,10 +175,11 @@ Operand adaptive_average_pool(Call& c) {
   if (const std::optional<Pool> op = even_pool(PoolKind::kAverage, x.shape().from(2), sizes)) {
     return input.result(c.b.add(*op, x));
   }
+  x = widen(c.term(x));
   for (int i = 0; i < kRank; ++i) {
     if (sizes[i] != x.dim(i + 2)) x = AdaptiveWindows(c.b, x.shape(), i + 2, sizes[i]).average(x);
   }
-  return input.result(x);
+  return input.result(c.b.cast(x, input.x().dtype()));
 }
 
 template <int kRank>

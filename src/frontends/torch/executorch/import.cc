@@ -2,6 +2,7 @@
 #include "frontends/torch/import.h"
 
 #include <algorithm>
+#include <set>
 
 #include "eval/fold.h"
 #include "frontends/coreml/import.h"
@@ -122,15 +123,18 @@ class MethodImporter {
       const Operand result = read(root_, slot);
       results.push_back(result.is_text() ? Operand() : result);
     }
+    const std::vector<NamedValue> written = written_inputs();
     function_.output_structure = structure(method_.output_spec);
-    add_outputs(root_, results, function_.output_structure);
+    add_outputs(root_, {results.begin() + std::ssize(written), results.end()},
+                function_.output_structure);
+    add_written_inputs(root_, written, function_, model_);
     for (const State& state : state_) {
       const auto written = memory_.tensors.find(state.place);
       const Value next = written == memory_.tensors.end() ? state.input : written->second;
       root_.output(state.name + ".next", root_.reshape(next, state.input.shape()));
     }
     function_.graph.remove_dead_nodes();
-    add_test_cases(results);
+    add_test_cases(results, std::ssize(written));
     return std::move(function_);
   }
 
@@ -156,8 +160,12 @@ class MethodImporter {
     for (const int64_t slot : method_.inputs) are_tensors.push_back(is_tensor(slot));
     const auto names = name_leaves(function_.input_structure, "input", are_tensors);
     for (size_t i = 0; i < names.size(); ++i) {
-      if (!are_tensors[i]) continue;
       const Slot& slot = method_.slots[method_.inputs[i]];
+      if (!are_tensors[i]) {
+        add_fixed_argument(model_, function_, names[i], slot.literal);
+        continue;
+      }
+      input_names_[method_.inputs[i]] = names[i];
       Shape shape = slot.sizes;
       // The file says that a tensor is dynamic, but not on which axes.
       for (int axis = 0; slot.is_dynamic && axis < shape.rank(); ++axis) {
@@ -168,7 +176,23 @@ class MethodImporter {
     }
   }
 
-  void add_test_cases(const Operands& results) {
+  // A method returns the inputs that it has written to ahead of its own results.
+  std::vector<NamedValue> written_inputs() {
+    std::vector<NamedValue> written;
+    for (const int64_t slot : method_.outputs) {
+      if (written_inputs_.erase(slot) == 0) break;
+      written.push_back({input_names_.at(slot), read(root_, slot).as_variable().read(root_)});
+    }
+    if (!written_inputs_.empty()) {
+      fail(
+          "the method writes to its input {}, but does not return it\n"
+          "  help: give Pippin the .pt2 that this program was made from",
+          quote(input_names_.at(*written_inputs_.begin())));
+    }
+    return written;
+  }
+
+  void add_test_cases(const Operands& results, int64_t written_count) {
     for (const TestCase& given : method_.test_cases) {
       require(given.inputs.size() == method_.inputs.size() &&
                   (given.outputs.empty() || given.outputs.size() == results.size()),
@@ -180,6 +204,8 @@ class MethodImporter {
       for (size_t i = 0; i < given.outputs.size(); ++i) {
         if (!results[i].is_none()) test.outputs.push_back(given.outputs[i]);
       }
+      if (!test.outputs.empty())
+        std::ranges::rotate(test.outputs, test.outputs.begin() + written_count);
     }
   }
 
@@ -293,7 +319,10 @@ class MethodImporter {
     // These overloads take their element type from `out`.
     if (is_tensor(slots.back())) call.set("dtype", Operand::element_type(result.dtype));
     const Operand value = kernel->op.import(call);
-    if (kernel->op.form == Operator::Form::kInPlace) write(slots[0], value, b);
+    if (kernel->op.form == Operator::Form::kInPlace) {
+      write(slots[0], value, b);
+      if (input_names_.contains(slots[0])) written_inputs_.insert(slots[0]);
+    }
     write(slots.back(), value, b);
   }
 
@@ -405,6 +434,8 @@ class MethodImporter {
   Builder root_{function_.graph, eval::fold_small};
   Memory memory_;
   std::vector<State> state_;
+  std::map<int64_t, std::string> input_names_;  // By slot.
+  std::set<int64_t> written_inputs_;
 };
 
 }  // namespace

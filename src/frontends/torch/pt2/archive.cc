@@ -92,7 +92,7 @@ class GraphReader {
       int64_t min = low ? low->integer() : -Dim::kUnbounded;
       const int64_t max = high ? high->integer() : Dim::kUnbounded;
       // Tracing assumes an input size of 2 or more, but PyTorch then runs the graph on 1 too.
-      if (name.starts_with('s') && min <= 2) min = 1;
+      if (name.starts_with('s') && min <= 2) min = min == 0 ? 0 : 1;
       if (min <= max) symbols_.emplace(name, Dim::symbol(name, min, max));
     }
   }
@@ -128,11 +128,11 @@ class GraphReader {
             "the model has a sparse tensor\n  help: call to_dense() on it before exporting");
     const int64_t code = json["dtype"].integer();
     TensorRecord record{dtype_of(code), code, is_complex(code)};
-    const std::optional<Shape> shape = sizes(json["sizes"]);
+    record.sizes = sizes(json["sizes"]);
     const std::optional<Shape> strides = sizes(json["strides"]);
     const std::optional<Dim> offset = size(json["storage_offset"]);
-    if (shape && strides && offset && shape->size() == strides->size()) {
-      record.layout = {*shape, *strides, *offset};
+    if (record.sizes && strides && offset && record.sizes->size() == strides->size()) {
+      record.layout = {*record.sizes, *strides, *offset};
     }
     return record;
   }
@@ -177,6 +177,10 @@ class GraphReader {
       return {.literal = Operand::integer(value.integer())};
     }
     if (kind == "as_float") return {.literal = Operand::real(read_float(value))};
+    if (kind == "as_complex") {
+      return {.literal =
+                  Operand::complex_number(read_float(value["real"]), read_float(value["imag"]))};
+    }
     if (kind == "as_bool") return {.literal = Operand::boolean(value.flag())};
     if (kind == "as_string") return {.literal = Operand::text(value.text())};
     if (kind == "as_scalar_type") {
@@ -258,8 +262,17 @@ ExportedProgram read_program(const Json& json) {
               program.output_roles.size() == program.graph.outputs.size(),
           "the signature does not match the graph");
   read_structures(module, program);
+  program.guards = json.texts_or_empty("guards_code");
   program.torch_version = json.text_or_empty("torch_version");
   return program;
+}
+
+// What python/pippin/_torch.py adds to the archive.
+void read_module_facts(const Json& json, ExportedProgram& program) {
+  program.was_evaluating = true;
+  for (const auto& [name, is_optional] : json["optional_arguments"].fields()) {
+    program.optional_arguments[name] = is_optional.flag();
+  }
 }
 
 // Everything lies in one folder, named after the file as it was first saved.
@@ -288,6 +301,10 @@ class Archive {
       if (has(config))
         parse(config, [&](const Json& json) { read_weights(json, folder, program); });
     }
+    if (const std::string facts = "extra/pippin.json"; has(facts)) {
+      parse(facts, [&](const Json& json) { read_module_facts(json, program); });
+    }
+    program.example_storages = count_storages(fmt::format("data/sample_inputs/{}.pt", model));
     return program;
   }
 
@@ -300,6 +317,18 @@ class Archive {
     const Bytes text = read(path);
     return with_place([&] { return printable(path); },
                       [&] { return reader(Json::parse(text.view())); });
+  }
+
+  // torch.save writes a zip with a file for each block of memory, so nothing need be unpickled.
+  std::optional<int64_t> count_storages(const std::string& path) const {
+    if (!has(path)) return std::nullopt;
+    const Bytes saved = read(path);
+    if (!is_zip(saved.view())) return std::nullopt;
+    const ZipArchive contents =
+        with_place([&] { return printable(path); }, [&] { return ZipArchive(saved); });
+    return std::ranges::count_if(contents.names(), [](std::string_view name) {
+      return name.substr(name.find('/') + 1).starts_with("data/");
+    });
   }
 
   [[noreturn]] void refuse_other_format() const {

@@ -42,8 +42,10 @@ struct ExportedNode {
 struct TensorRecord {
   std::optional<DType> dtype;
   int64_t dtype_code = 0;
-  bool is_complex = false;       // `dtype` is then that of each part.
-  std::optional<Layout> layout;  // Absent if a size is beyond what a Dim can express.
+  bool is_complex = false;  // `dtype` is then that of each part.
+  // Each is absent if one of its numbers is beyond what a Dim can express.
+  std::optional<Shape> sizes;
+  std::optional<Layout> layout;
 
   DType supported_dtype() const;  // Throws, naming the type, if Pippin lacks it.
 };
@@ -81,7 +83,16 @@ struct ExportedProgram {
   std::optional<Structure> input_structure;
   std::optional<Structure> output_structure;
   std::map<std::string, Weight> weights;  // Parameters, buffers and constants.
+  std::vector<std::string> guards;
   std::string torch_version;
+
+  // How many blocks of memory the example inputs lay in, if they were saved.
+  std::optional<int64_t> example_storages;
+
+  // What pippin.compile knew of the module: that it was in evaluation mode, and for each fixed
+  // argument whether a call that leaves it out means the same value.
+  bool was_evaluating = false;
+  std::map<std::string, bool> optional_arguments;
 };
 
 ExportedProgram read_archive(const Bytes& file);

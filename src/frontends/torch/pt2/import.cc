@@ -7,6 +7,8 @@
 #include "frontends/torch/interface.h"
 #include "frontends/torch/operators.h"
 #include "frontends/torch/pt2/archive.h"
+#include "frontends/torch/pt2/guards.h"
+#include "frontends/torch/pt2/training_mode.h"
 #include "ir/compose/control.h"
 #include "ir/compose/shapes.h"
 
@@ -92,13 +94,11 @@ class Walker {
 
   static void adopt_record(const Variable& tensor, const TensorRecord& record) {
     Ints sizes(tensor.rank(), -1);
-    if (record.layout) {
+    if (record.sizes) {
       sizes.clear();
-      for (const Dim& size : record.layout->sizes) {
-        sizes.push_back(size.is_static() ? size.value() : -1);
-      }
-      tensor.record_layout(*record.layout);
+      for (const Dim& size : *record.sizes) sizes.push_back(size.is_static() ? size.value() : -1);
     }
+    if (record.layout) tensor.record_layout(*record.layout);
     check_recorded_type(tensor, record.supported_dtype(), sizes);
   }
 
@@ -231,6 +231,49 @@ void find_missing(const ExportedGraph& graph, MissingOperators& missing) {
   }
 }
 
+void collect_names(const std::vector<Argument>& arguments, std::set<std::string>& names) {
+  for (const Argument& argument : arguments) {
+    names.insert(argument.name);
+    collect_names(argument.items, names);
+  }
+}
+
+// Given one tensor for two inputs, PyTorch records a graph that reads the last of them for both.
+// What shows it is an input that nothing reads, a later twin, and examples that share memory.
+void refuse_merged_inputs(const ExportedProgram& program) {
+  const ExportedGraph& graph = program.graph;
+  std::vector<std::string> inputs;
+  for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    const bool is_tensor = graph.tensors.contains(graph.inputs[i].name);
+    if (is_tensor && program.input_roles[i].kind == Role::Kind::kUser) {
+      inputs.push_back(graph.inputs[i].name);
+    }
+  }
+  if (program.example_storages.value_or(std::ssize(inputs)) >= std::ssize(inputs)) return;
+
+  std::set<std::string> used;
+  collect_names(graph.outputs, used);
+  for (const ExportedNode& node : graph.nodes) {
+    for (const ExportedNode::Input& input : node.inputs) collect_names({input.argument}, used);
+  }
+  std::map<std::string, std::string> unused;  // By type and place in memory.
+  for (const std::string& name : inputs) {
+    const TensorRecord& record = graph.tensors.at(name);
+    const Layout layout = record.layout.value_or(Layout{});
+    const std::string likeness =
+        fmt::format("{}{}{}{}", record.dtype_code, layout.sizes, layout.strides, layout.offset);
+    if (!used.contains(name)) {
+      unused.emplace(likeness, name);
+    } else if (unused.contains(likeness)) {
+      fail(
+          "the examples for the inputs {0} and {1} share memory, and the graph never reads {0}: "
+          "given the same tensor twice, PyTorch reads one input for both\n"
+          "  help: export again with a clone() of the tensor for each input",
+          quote(unused.at(likeness)), quote(name));
+    }
+  }
+}
+
 // Builds the function. The weights named in `state` become its last inputs and outputs.
 class FunctionBuilder {
  public:
@@ -238,7 +281,13 @@ class FunctionBuilder {
       : program_(program), inputs_(program.graph.inputs.size()) {
     add_user_inputs();
     add_weights(state);
+    add_guards();
     add_results(Walker(b_, program.graph).run(inputs_));
+    std::vector<NamedValue> written;
+    for (const auto& [name, variable] : user_inputs_) {
+      if (variable.was_written()) written.push_back({name, variable.read(b_)});
+    }
+    add_written_inputs(b_, written, function_, model_);
     for (const auto& [name, variable] : state_) b_.output(name + ".next", variable.read(b_));
   }
 
@@ -259,19 +308,12 @@ class FunctionBuilder {
   }
 
   Model finish() {
-    Model model;
-    for (const auto& [name, variable] : user_inputs_) {
-      if (!variable.was_written()) continue;
-      model.notes.push_back(fmt::format(
-          "the model writes to its input {}; Pippin leaves the caller's tensor as it is",
-          quote(name)));
-    }
     if (!program_.torch_version.empty()) {
-      model.metadata["producer"] = "PyTorch " + program_.torch_version;
+      model_.metadata["producer"] = "PyTorch " + program_.torch_version;
     }
     function_.graph.remove_dead_nodes();
-    model.functions.push_back(std::move(function_));
-    return model;
+    model_.functions.push_back(std::move(function_));
+    return std::move(model_);
   }
 
  private:
@@ -289,10 +331,26 @@ class FunctionBuilder {
     const auto names = name_leaves(function_.input_structure, "input", is_tensor);
     for (size_t i = 0; i < positions.size(); ++i) {
       const Argument& argument = program_.graph.inputs[positions[i]];
-      if (!is_tensor[i]) continue;
-      inputs_[positions[i]] = with_place([&] { return "input " + quote(names[i]); },
-                                         [&] { return user_input(names[i], argument); });
+      const auto read = [&] {
+        return is_tensor[i] ? user_input(names[i], argument) : fixed_input(names[i], argument);
+      };
+      inputs_[positions[i]] = with_place([&] { return "input " + quote(names[i]); }, read);
+      guarded_.values.push_back(inputs_[positions[i]]);
     }
+    guarded_.names = names;
+  }
+
+  Operand fixed_input(const std::string& name, const Argument& argument) {
+    std::optional<bool> is_optional;
+    if (program_.optional_arguments.contains(name)) {
+      is_optional = program_.optional_arguments.at(name);
+    }
+    add_fixed_argument(model_, function_, name, argument.literal, is_optional);
+    return argument.literal;
+  }
+
+  void add_guards() {
+    for (const std::string& guard : program_.guards) enforce_guard(b_, guard, guarded_);
   }
 
   Operand user_input(const std::string& name, const Argument& argument) {
@@ -302,9 +360,9 @@ class FunctionBuilder {
     const auto found = program_.graph.tensors.find(argument.name);
     require(found != program_.graph.tensors.end(), "it is neither a tensor nor an integer");
     const TensorRecord& record = found->second;
-    if (!record.layout) fail("Pippin cannot express its sizes\n  help: give each axis its own Dim");
+    if (!record.sizes) fail("Pippin cannot express its sizes\n  help: give each axis its own Dim");
     require(!record.is_complex, "it is complex\n  help: take torch.view_as_real of it instead");
-    const Variable input(b_.input(name, {record.supported_dtype(), record.layout->sizes}));
+    const Variable input(b_.input(name, {record.supported_dtype(), *record.sizes}));
     user_inputs_.emplace_back(name, input);
     return input;
   }
@@ -375,7 +433,9 @@ class FunctionBuilder {
   }
 
   const ExportedProgram& program_;
+  Model model_;
   Function function_;
+  GuardedInputs guarded_{program_.input_structure};
   Builder b_{function_.graph, eval::fold_small};
   Operands inputs_;
   Named user_inputs_;
@@ -393,10 +453,16 @@ Model import_exported_program(const Bytes& file) {
       "save program.run_decompositions() instead, or pass the module to pippin.compile in Python; "
       "a custom operator must be rewritten with PyTorch's own");
 
+  refuse_merged_inputs(program);
+  std::vector<std::string> notes;
+  if (!program.was_evaluating) notes = check_training_mode(program.graph);
+
   // Which buffers are state shows only once the writes through views have been followed.
   FunctionBuilder stateless(program, {});
   const std::set<std::string> state = stateless.written_weights();
-  return state.empty() ? stateless.finish() : FunctionBuilder(program, state).finish();
+  Model model = state.empty() ? stateless.finish() : FunctionBuilder(program, state).finish();
+  model.notes.insert(model.notes.end(), notes.begin(), notes.end());
+  return model;
 }
 
 bool supports_op(std::string_view target) { return Walker::has_importer(target); }
