@@ -60,7 +60,6 @@ def compile(
 
     result = Model(source, _core.RunOptions("", threads, simulate))
     if args is not None:
-        result._interface.fix_constants(args, kwargs)
         result._example = result._interface.arrays(result._interface.flatten(args, kwargs))
     options = result._options
     options.shapes = [

@@ -4,9 +4,12 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import json
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from pippin import _core
 from pippin._arrays import NUMPY_TYPES, TensorInfo, as_input
@@ -14,6 +17,37 @@ from pippin._core import Error
 from pippin._reports import Record
 
 NamedArrays = list[tuple[str, Any]]
+
+# These two are described in src/frontends/torch/interface.h.
+_RESULT_WITH_WRITES = "pippin.ResultWithWrites"
+_FIXED_PREFIX = "pippin.fixed."
+
+_LEFT_OUT = object()
+
+
+def is_same_value(given: Any, fixed: Any) -> bool:
+    """For the Python values that an export builds in. No array or tensor is one."""
+    if not isinstance(given, int | float | str | np.generic | None):
+        return False
+    return bool(given == fixed or (given != given and fixed != fixed))
+
+
+@dataclasses.dataclass(frozen=True)
+class FixedArgument:
+    value: Any
+    optional: bool
+
+    def check(self, path: str, given: Any) -> None:
+        if self.optional if given is _LEFT_OUT else is_same_value(given, self.value):
+            return
+        if given is _LEFT_OUT:
+            found = "left out, which asks for the default"
+        else:
+            found = f"a {type(given).__name__}" if hasattr(given, "shape") else repr(given)
+        raise Error(
+            f"input {path!r} was fixed at {self.value!r} by the export, so it cannot be {found}\n"
+            f"  help: pass {self.value!r}, or export again with another value or with a tensor"
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,10 +74,15 @@ class Nesting:
             yield from child.leaves(item, f"{path}.{key}" if path else key)
 
     def _items(self, value: Any, path: str) -> Iterator[tuple[str, "Nesting", Any]]:
+        if value is _LEFT_OUT:
+            for i, child in enumerate(self.children):
+                yield child.key if self.kind == "dict" else child.key or str(i), child, value
+            return
         if self.kind != "dict":
             if not isinstance(value, tuple | list) or len(value) != len(self.children):
                 raise Error(f"input {path!r} must be a {self.kind} of {len(self.children)} items")
-            yield from ((str(i), self.children[i], item) for i, item in enumerate(value))
+            for i, (child, item) in enumerate(zip(self.children, value)):
+                yield child.key or str(i), child, item
             return
         keys = [child.key for child in self.children]
         place = f"input {path!r}" if path else "the model"
@@ -57,6 +96,8 @@ class Nesting:
                 yield child.key, child, given.pop(child.key)
             elif child.holds_tensor():
                 raise Error(f"{child.key!r} is missing\n  help: {place} takes {keys}")
+            else:
+                yield child.key, child, _LEFT_OUT
         if given:
             raise Error(f"{next(iter(given))!r} is not expected\n  help: {place} takes {keys}")
 
@@ -68,10 +109,19 @@ class Nesting:
         if self.kind == "list":
             return items
         if self.kind == "tuple" and not (keys and all(keys)):
-            return tuple(items)
+            return _tuple_class(self.type_name, len(items))(items)
         if not self.type_name:
             return dict(zip(keys, items))
         return _result_class(self.type_name, keys, self.kind)(**dict(zip(keys, items)))
+
+
+def _tuple_class(type_name: str, length: int) -> Any:
+    """`topk` and its kin return classes of their own, whose fields a file does not name."""
+    module, _, name = type_name.rpartition(".")
+    if module != "torch.return_types":
+        return tuple
+    found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    return found if getattr(found, "n_fields", None) == length else tuple
 
 
 def _result_class(type_name: str, keys: tuple[str, ...], kind: str) -> Any:
@@ -93,6 +143,13 @@ def _named_tuple(name: str, keys: tuple[str, ...]) -> Any:
     return collections.namedtuple(name if name.isidentifier() else "Result", keys)
 
 
+def _read_fixed(key: str, text: str) -> FixedArgument:
+    try:
+        return FixedArgument(**json.loads(text))
+    except (TypeError, ValueError) as error:
+        raise Error(f"the metadata entry {key!r} is damaged\n  help: compile again") from error
+
+
 class Interface:
     def __init__(self, file: _core.File, function: str) -> None:
         inputs, outputs, input_nesting, output_nesting = file.describe(function)
@@ -103,10 +160,19 @@ class Interface:
             Nesting.of(input_nesting) if input_nesting else Nesting("dict", "", "", flat)
         )
         self._result = Nesting.of(output_nesting) if output_nesting else None
+        self.written_inputs: list[str] = []
+        if self._result and self._result.type_name == _RESULT_WITH_WRITES:
+            self._result, *written = self._result.children
+            self.written_inputs = [child.key for child in written]
         self._by_name = {info.name: info for info in self.inputs}
         is_flat = all(child.kind == "tensor" for child in self._parameters.children)
         self._flat_names = [child.key for child in self._parameters.children if is_flat]
-        self._fixed: dict[str, Any] = {}
+        prefix = f"{_FIXED_PREFIX}{function or file.functions[0]}."
+        self._fixed = {
+            key.removeprefix(prefix): _read_fixed(key, text)
+            for key, text in file.metadata.items()
+            if key.startswith(prefix)
+        }
 
     def _leaves(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -118,11 +184,6 @@ class Interface:
             raise Error(f"input {min(repeated)!r} is given twice")
         return list(self._parameters.leaves({**dict(zip(names, args)), **kwargs}, ""))
 
-    def fix_constants(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        """Remembers the Python values that an export built in, to refuse any others later."""
-        leaves = self._leaves(args, kwargs)
-        self._fixed = {path: value for leaf, path, value in leaves if leaf.kind == "none"}
-
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         names = self._flat_names
         if names and len(args) + len(kwargs) == len(names):
@@ -132,11 +193,8 @@ class Interface:
         for leaf, path, value in self._leaves(args, kwargs):
             if leaf.kind == "tensor":
                 tensors.append(value)
-            elif path in self._fixed and value != self._fixed[path]:
-                raise Error(
-                    f"input {path!r} was fixed at {self._fixed[path]!r} by the export, "
-                    f"so it cannot be {value!r}\n  help: make it a tensor, or compile again"
-                )
+            elif path in self._fixed:
+                self._fixed[path].check(path, value)
         return dict(zip(self._by_name, tensors))
 
     def arrays(self, flat: Mapping[str, Any]) -> NamedArrays:

@@ -10,6 +10,7 @@ from pippin._arrays import TensorInfo, as_torch, copy_of, is_torch_tensor, pictu
 from pippin._forks import Lock
 from pippin._interface import Interface, NamedArrays
 from pippin._reports import Path, Report
+from pippin._written_inputs import require_writable, write_back
 
 
 @dataclass(frozen=True)
@@ -84,9 +85,14 @@ class Model:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes and gives what the source model does. Torch tensors in give torch tensors out."""
         flat = self._interface.flatten(args, kwargs)
+        written = self._interface.written_inputs
+        if written:
+            require_writable(written, flat)
         outputs: list[Any] = self._run(flat)
         if any(map(is_torch_tensor, flat.values())):
             outputs = list(map(as_torch, outputs, self.outputs))
+        if written:
+            write_back(written, flat, outputs[-len(written) :])
         return self._interface.nest(outputs)
 
     def predict(self, data: Mapping[str, Any]) -> dict[str, NDArray[Any]]:

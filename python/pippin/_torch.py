@@ -1,17 +1,21 @@
-"""From a PyTorch module to the bytes of a .pt2 file. Only this file imports torch."""
+"""From a PyTorch module to the bytes of a .pt2 file. Only a compile of one imports torch."""
 
-import contextlib
 import dataclasses
 import inspect
 import io
+import json
 import re
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch.utils import _pytree
 
 from pippin import _core
+from pippin._attribute_state import Call, Watch, carry_in_buffers
+from pippin._interface import is_same_value
+from pippin._snapshot import preserved
 
 
 def names_parameters(model: Any, inputs: Mapping[Any, Any]) -> bool:
@@ -23,18 +27,6 @@ def names_parameters(model: Any, inputs: Mapping[Any, Any]) -> bool:
     except TypeError:
         return False
     return True
-
-
-@contextlib.contextmanager
-def _evaluating(module: torch.nn.Module) -> Iterator[None]:
-    training = [layer for layer in module.modules() if layer.training]
-    module.eval()
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        for layer in training:
-            layer.training = True
 
 
 def _type_name(cls: type) -> str:
@@ -57,7 +49,8 @@ def _register_named_tuples(spec: Any) -> None:
     cls = spec.context
     if _pytree.is_namedtuple_class(cls) and cls not in _pytree.SUPPORTED_SERIALIZED_TYPES:
         _pytree._register_namedtuple(cls, serialized_type_name=_type_name(cls))
-    for child in spec.children():
+    # PyTorch 2.9 has only the second, of which later releases warn.
+    for child in spec.children() if hasattr(spec, "children") else spec.children_specs:
         _register_named_tuples(child)
 
 
@@ -84,42 +77,126 @@ def _decompose_missing_ops(program: Any) -> Any:
     return program.run_decompositions(table)
 
 
-def export(
-    model: Any, args: tuple[Any, ...] | None, kwargs: dict[str, Any], dynamic_shapes: Any
-) -> bytes:
-    if isinstance(model, torch.export.ExportedProgram):
-        program = model
-    elif not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
-        raise TypeError(f"expected a torch.nn.Module or an ExportedProgram, not {type(model)}")
-    elif args is None:
-        raise _core.Error("a module needs example inputs\n  help: pippin.compile(module, (x,))")
-    else:
-        _register_dataclasses((args, kwargs))
-        with (
-            _evaluating(model),
-            model.register_forward_hook(
-                lambda _module, _inputs, result: _register_dataclasses(result)
-            ),
-        ):
-            try:
-                program = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
-            except RuntimeError as error:
-                if not (unknown := re.match(r"Found <class '(.*?)'> in output", str(error))):
-                    raise
-                raise _core.Error(
-                    f"the module returns a {unknown[1]}, which torch.export cannot take apart\n"
-                    "  help: return tensors; for a Hugging Face decoder, add use_cache=False to "
-                    "the example inputs"
-                ) from error
+def _own_copy(tensor: torch.Tensor) -> torch.Tensor:
+    copy = tensor.detach().clone()
+    vars(copy).update(vars(tensor))  # PyTorch marks dynamic axes there.
+    return copy
+
+
+def _trace(module: torch.nn.Module, example: Call, dynamic_shapes: Any) -> Any:
+    # Given one tensor twice, an export would read one input for both.
+    args, kwargs = _pytree.tree_map_only(torch.Tensor, _own_copy, example)
+    with (
+        module.register_forward_hook(lambda _module, _args, result: _register_dataclasses(result)),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
+        try:
+            return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+        except RuntimeError as error:
+            if not (unknown := re.match(r"Found <class '(.*?)'> in output", str(error))):
+                raise
+            raise _core.Error(
+                f"the module returns a {unknown[1]}, which torch.export cannot take apart\n"
+                "  help: return tensors; for a Hugging Face decoder, add use_cache=False to "
+                "the example inputs"
+            ) from error
+
+
+def _optional_arguments(module: torch.nn.Module, example: Call) -> dict[str, bool]:
+    """For each Python value in the example, whether a call that leaves it out asks for no other."""
+    signature = inspect.signature(module.forward)
+    optional = {}
+    for name, value in signature.bind(*example[0], **example[1]).arguments.items():
+        parameter = signature.parameters[name]
+        leaves, nesting = _pytree.tree_flatten_with_path(value)
+        is_collected = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if is_collected or any(torch.is_tensor(leaf) for _, leaf in leaves):
+            continue
+        defaults, default_nesting = _pytree.tree_flatten(parameter.default)
+        is_optional = parameter.default is parameter.empty or (
+            nesting == default_nesting
+            and all(is_same_value(x, leaf) for x, (_, leaf) in zip(defaults, leaves))
+        )
+        for path, _ in leaves:
+            keys = (str(getattr(entry, dataclasses.fields(entry)[0].name)) for entry in path)
+            optional[".".join((name, *keys))] = is_optional
+    return optional
+
+
+def _refuse_repeated_examples(program: Any) -> None:
+    seen: dict[int, str] = {}
+    examples = _pytree.tree_leaves(program.example_inputs or ())
+    unread = {node.name for node in program.graph.find_nodes(op="placeholder") if not node.users}
+    for name, example in zip(program.graph_signature.user_inputs, examples):
+        if torch.is_tensor(example) and id(example) in seen:
+            raise _core.Error(
+                f"the inputs {seen[id(example)]!r} and {name!r} were exported with the same "
+                "tensor, so the graph reads one for both\n"
+                "  help: pass the module itself, or export again with a clone() for each input"
+            )
+        if torch.is_tensor(example) and name in unread:
+            seen[id(example)] = name
+
+
+def _serialize(program: Any, extra_files: dict[str, str]) -> bytes:
     _register_named_tuples(program.call_spec.in_spec)
     _register_named_tuples(program.call_spec.out_spec)
+    # A program that was loaded from a file has no other record of its guards.
+    guards = program._guards_code
     program = _decompose_missing_ops(program)
+    program._guards_code = list(dict.fromkeys([*guards, *program._guards_code]))
 
     # They would be pickled, which can fail, and Pippin never reads them.
     examples, program.example_inputs = program.example_inputs, None
     try:
         buffer = io.BytesIO()
-        torch.export.save(program, buffer)
+        torch.export.save(program, buffer, extra_files=extra_files)
     finally:
         program.example_inputs = examples
     return buffer.getvalue()
+
+
+def _has_own_modes(layer: torch.nn.Module) -> bool:
+    """Such a layer may rewrite its weights in eval(), as LoRA's do."""
+    return any(
+        getattr(getattr(layer, name), "__func__", None) is not getattr(torch.nn.Module, name)
+        for name in ("train", "eval")
+    )
+
+
+def _export_module(module: torch.nn.Module, example: Call, dynamic_shapes: Any) -> bytes:
+    _register_dataclasses(example)
+    if isinstance(dynamic_shapes, torch.export.ShapesCollection):  # It knows tensors by identity.
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(module, *example)
+    is_training = any(layer.training for layer in module.modules())
+    may_rewrite_weights = is_training and any(map(_has_own_modes, module.modules()))
+    with preserved(module, with_parameters=may_rewrite_weights):
+        if is_training:
+            module.eval()
+        with torch.no_grad():
+            watch = Watch(module)
+            with preserved(module, with_parameters=False) as start, watch.tracing():
+                program = _trace(module, example, dynamic_shapes)
+                changes = watch.saw_change or any(start.overwritten())
+            # PyTorch decomposes no graph that writes in place to a tensor that is not a buffer.
+            changes |= bool(program.constants and _missing_ops(program))
+            if changes and carry_in_buffers(module, program, example):
+                with preserved(module, with_parameters=False):
+                    program = _trace(module, example, dynamic_shapes)
+        # The program shares the module's weights, so it is saved while they are evaluation's.
+        facts = {"optional_arguments": _optional_arguments(module, example)}
+        return _serialize(program, {"pippin.json": json.dumps(facts)})
+
+
+def export(
+    model: Any, args: tuple[Any, ...] | None, kwargs: dict[str, Any], dynamic_shapes: Any
+) -> bytes:
+    if isinstance(model, torch.export.ExportedProgram):
+        _refuse_repeated_examples(model)
+        return _serialize(model, {})
+    if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
+        raise TypeError(f"expected a torch.nn.Module or an ExportedProgram, not {type(model)}")
+    if args is None:
+        raise _core.Error("a module needs example inputs\n  help: pippin.compile(module, (x,))")
+    return _export_module(model, (args, kwargs), dynamic_shapes)
