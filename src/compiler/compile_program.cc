@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/require.h"
+#include "compiler/assertions.h"
 #include "compiler/compile.h"
 #include "compiler/partition.h"
 #include "compiler/pinned.h"
@@ -140,6 +141,7 @@ uint64_t fingerprint(const Variant& variant) {
 CompiledProgram compile_program(Model model, const CompileOptions& options) {
   Notes notes = check_against_source(model, options);
   optimize_and_check_pins(model, options, notes);
+  for (Function& function : model.functions) detach_assertions(function.graph);
   const PrecisionPlan plan = plan_functions(model, options);
 
   std::vector<Partitions> partitions;

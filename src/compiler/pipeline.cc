@@ -3,7 +3,6 @@
 #include <unordered_set>
 
 #include "base/require.h"
-#include "compiler/assertions.h"
 #include "compiler/passes/optimize.h"
 #include "compiler/pinned.h"
 #include "compiler/shapes.h"
@@ -41,10 +40,7 @@ void for_each_function(Model& model, const std::function<void(Function&)>& body)
 
 void optimize_and_check_pins(Model& model, const CompileOptions& options, Notes& notes) {
   const std::set<std::string> absent_before = find_unmatched_pins(model, options);
-  for_each_function(model, [](Function& function) {
-    optimize(function.graph);
-    detach_assertions(function.graph);
-  });
+  for_each_function(model, [](Function& function) { optimize(function.graph); });
   for (const std::string& pin : find_unmatched_pins(model, options)) {
     if (absent_before.contains(pin)) fail("{} matches nothing\n{}", pin, describe_pinnable(model));
     notes.push_back(pin + " has no effect: what it names was folded into other layers");
