@@ -56,7 +56,7 @@ def test_a_module_is_put_back_when_its_export_fails():
     assert torch.equal(source.layer.weight, weight)
 
 
-def test_caches_and_records_are_no_state_and_keep_no_trace():
+def test_caches_and_records_are_no_state_and_keep_no_trace(tmp_path):
     def forward(self, x):
         if len(x) not in self.ramps:
             self.ramps[len(x)] = torch.arange(len(x))
@@ -75,7 +75,8 @@ def test_caches_and_records_are_no_state_and_keep_no_trace():
     assert all(value is before[name] for name, value in vars(source).items())
     assert (source.ramps, log.shapes) == ({}, [])
     assert [model(X).tolist() for _ in range(2)] == [[5, 6]] * 2
-    assert model.notes == []
+    model.save(tmp_path / "m.mlpackage")
+    assert [info.name for info in pippin.load(tmp_path / "m.mlpackage").inputs] == ["x"]
 
 
 def test_random_generators_and_buffers_are_untouched():

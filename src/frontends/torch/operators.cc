@@ -14,9 +14,9 @@ const std::unordered_map<std::string_view, Operator>& operator_table() {
     std::unordered_map<std::string_view, Operator> table;
     for (const auto family :
          {binary_importers, complex_importers, factory_importers, index_importers, layout_importers,
-          matmul_importers, norm_importers, quantized_importers, recurrent_importers,
-          reduce_importers, resample_importers, scalar_importers, unary_importers, view_importers,
-          window_importers}) {
+          matmul_importers, norm_importers, quantized_importers, random_importers,
+          recurrent_importers, reduce_importers, resample_importers, scalar_importers,
+          unary_importers, view_importers, window_importers}) {
       for (const Importer& importer : family()) {
         for (const std::string_view target : split_list(importer.targets, ' ')) {
           PIPPIN_CHECK(table.emplace(target, Operator{&importer, family}).second);
@@ -50,13 +50,7 @@ Operand copy_of(Builder& b, const Operand& operand) {
 }
 
 std::string_view why_missing(std::string_view target) {
-  if (target.find("_backward") != std::string_view::npos) return "; it computes gradients";
-  for (const std::string_view stem : {"rand", "bernoulli", "multinomial", "normal", "uniform"}) {
-    if (target.starts_with(fmt::format("aten.{}", stem))) {
-      return "; it draws random numbers, so pass them in as an input";
-    }
-  }
-  return "";
+  return target.find("_backward") != std::string_view::npos ? "; it computes gradients" : "";
 }
 
 }  // namespace

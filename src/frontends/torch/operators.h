@@ -28,6 +28,7 @@ Importers layout_importers();
 Importers matmul_importers();
 Importers norm_importers();
 Importers quantized_importers();
+Importers random_importers();
 Importers recurrent_importers();
 Importers reduce_importers();
 Importers resample_importers();

@@ -16,6 +16,8 @@ from support.cli import ONE_OP, PIPPIN, assert_agrees
 
 ENTRIES = Path(__file__).with_name("op_entries.txt").read_text().split()
 DTYPES = ["float32", "int64", "bool"]
+# No recorded result can judge these, so test_random.py does.
+RANDOM = re.compile(r"aten\.(rand|bernoulli|normal|uniform|exponential|multinomial)")
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty"}
 
 
@@ -190,9 +192,10 @@ def simulate(batch, samples):
 def sweep(entry, dtype):
     results = []
     for form, batch in zip(["", " decomposed"], batches(entry, dtype)):
-        cpu = judge(batch, "cpu", batch.samples)
-        simulated = simulate(batch, [i for i in batch.samples if cpu[i].verdict != "refused"])
-        for i in batch.samples:
+        samples = [i for i in batch.samples if not any(map(RANDOM.match, batch.targets(i)))]
+        cpu = judge(batch, "cpu", samples)
+        simulated = simulate(batch, [i for i in samples if cpu[i].verdict != "refused"])
+        for i in samples:
             label = f"{entry} {dtype}{form} #{i}"
             results.append(Result(label, dtype, batch.targets(i), cpu[i], simulated.get(i, cpu[i])))
     return results

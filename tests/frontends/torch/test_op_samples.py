@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 import torch
-from frontends.torch.op_sweep import DTYPES, ENTRIES, by_target, count, sweep
+from frontends.torch.op_sweep import DTYPES, ENTRIES, RANDOM, by_target, count, sweep
 from support.cli import ROOT, pippin
 
 PAGE = ROOT / "docs" / "pytorch-operators.md"
@@ -97,6 +97,8 @@ def test_parameters_and_defaults_match_pytorchs_schemas(claimed):
             if not argument.has_default_value() or name == "memory_format":
                 continue
             assert name == argument.name, target
+            if name == "dtype" and RANDOM.match(target):  # A default type is in the importer.
+                continue
             wanted = argument.default_value
             if isinstance(wanted, list):
                 wanted = wanted[0] if wanted else None
@@ -184,7 +186,7 @@ def test_every_sample(claimed):
     found = by_target(results, lambda x: x if x in claimed else plain_form(x))
     groups = {target: found[target] for target in claimed if target in found}
     unproved = [x for x in claimed if count(groups.get(x, []))["cpu"] == 0]
-    assert [x for x in unproved if not WITHOUT_SAMPLES.match(x)] == []
+    assert [x for x in unproved if not (WITHOUT_SAMPLES.match(x) or RANDOM.match(x))] == []
 
     page = render(results, core, groups, claimed)
     if os.environ.get("PIPPIN_UPDATE_DOCS"):

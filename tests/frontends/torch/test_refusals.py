@@ -23,7 +23,7 @@ def _(x):
 
 class Head(torch.nn.Module):
     def forward(self, x):
-        return sharpen(x).digamma().digamma() + torch.rand(2)
+        return sharpen(x).digamma().digamma() + torch.poisson(x.abs())
 
 
 def test_every_missing_operator_is_listed_with_its_module_and_line(tmp_path):
@@ -34,7 +34,7 @@ def test_every_missing_operator_is_listed_with_its_module_and_line(tmp_path):
     assert "3 operators that Pippin lacks" in message
     assert f"acme.sharpen.default: 1 use, {place}" in message
     assert f"aten.digamma.default: 2 uses, {place}" in message
-    assert f"aten.rand.default: 1 use, {place}; it draws random numbers" in message
+    assert f"aten.poisson.default: 1 use, {place}" in message
     assert "help: " in message
 
 

@@ -133,18 +133,6 @@ Operand shrink(Call& c) {
   return (x.apply(kAbs) <= limit).select(x.number(0), kSoft ? x - x.apply(kSign) * limit : x);
 }
 
-Operand dropout(Call& c) {
-  require(!c.flag("train") || c.number("p") == 0,
-          "dropout is random in training mode\n  help: call model.eval() before exporting");
-  return c["input"];
-}
-
-Operand native_dropout(Call& c) {
-  if (!c.has("train")) c.set("train", Operand::boolean(true));
-  const Value x = dropout(c).as_variable().read(c.b);
-  return Values{x, c.b.full(x.shape(), 1, DType::kBool)};
-}
-
 Operand frac(Call& c) { return c.tensor("self") - c.tensor("self").apply(kTrunc); }
 Operand square(Call& c) {
   const Term x = c.value("self", result_type({c["self"], Operand::integer(2)}));
@@ -223,8 +211,6 @@ constexpr Importer kImporters[] = {
     {"threshold", "self, threshold, value", threshold},
     {"hardshrink", "self, lambd=5e-1", shrink<false>},
     {"softshrink", "self, lambd=5e-1", widened<shrink<true>>},
-    {"dropout feature_dropout alpha_dropout feature_alpha_dropout", "input, p, train", dropout},
-    {"native_dropout", "input, p, train", native_dropout},
 };
 
 }  // namespace
