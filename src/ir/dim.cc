@@ -1,6 +1,8 @@
 // Dim as a polynomial: sums, products, bounds and text.
 #include <algorithm>
+#include <set>
 
+#include "base/hash.h"
 #include "base/require.h"
 #include "ir/dim_algebra.h"
 #include "ir/names.h"
@@ -16,12 +18,13 @@ namespace {
 
 constexpr int64_t kInfinity = Dim::kUnbounded;
 
-// Real models stay far below these; they keep a hostile one from growing expressions exponentially.
+// Beyond these, an expression is left unexpanded or unspelt. It keeps its value and its bounds, but
+// less can be proved about it.
 constexpr size_t kMaxTerms = 256;
 constexpr size_t kMaxFactors = 64;
-constexpr size_t kMaxText = 1 << 14;
+constexpr size_t kMaxText = 1024;
 
-void require_simple(bool simple) { require(simple, "a size expression is too complex to track"); }
+constexpr int kMaxDepth = 1024;  // It bounds the recursion of everything that walks a Dim.
 
 int64_t checked_add(int64_t a, int64_t b) {
   int64_t sum = 0;
@@ -47,15 +50,16 @@ int64_t multiply_bounds(int64_t a, int64_t b) {
   return (a < 0) == (b < 0) ? kInfinity : -kInfinity;
 }
 
+Interval multiply(Interval a, Interval b) {
+  const auto [least, most] =
+      std::minmax({multiply_bounds(a.low, b.low), multiply_bounds(a.low, b.high),
+                   multiply_bounds(a.high, b.low), multiply_bounds(a.high, b.high)});
+  return {least, most};
+}
+
 Interval bounds_of(const DimTerm& term) {
   Interval result{term.coefficient, term.coefficient};
-  for (const auto& factor : term.factors) {
-    const auto [low, high] = factor->bounds;
-    const auto [least, most] =
-        std::minmax({multiply_bounds(result.low, low), multiply_bounds(result.low, high),
-                     multiply_bounds(result.high, low), multiply_bounds(result.high, high)});
-    result = {least, most};
-  }
+  for (const auto& factor : term.factors) result = multiply(result, factor->bounds);
   return result;
 }
 
@@ -75,6 +79,91 @@ std::vector<DimTerm> terms_with_constant(const Dim& dim) {
   all.push_back({DimAlgebra::constant(dim), {}});
   return all;
 }
+
+int depth_of(const Dim& dim) {
+  int depth = 0;
+  for (const DimTerm& term : DimAlgebra::terms(dim)) {
+    for (const auto& atom : term.factors) depth = std::max(depth, atom->depth + 1);
+  }
+  return depth;
+}
+
+Dim unexpanded(DimKind kind, const Dim& a, const Dim& b, Interval bounds) {
+  const std::string text = fmt::format("(({}){}({}))", a, kind == DimKind::kAdd ? '+' : '*', b);
+  return DimAlgebra::atom({kind, a, b, bounds, "", text});
+}
+
+Dim unexpanded_product(const Dim& a, const Dim& b) {
+  return unexpanded(
+      DimKind::kMul, a, b,
+      multiply({a.lower_bound(), a.upper_bound()}, {b.lower_bound(), b.upper_bound()}));
+}
+
+class Substitution {
+ public:
+  explicit Substitution(const Bindings& bindings) : bindings_(bindings) {}
+
+  Dim of(const Dim& dim) {
+    Dim result = DimAlgebra::constant(dim);
+    for (const DimTerm& term : DimAlgebra::terms(dim)) {
+      Dim product = term.coefficient;
+      for (const auto& atom : term.factors) product = product * of(atom);
+      result = result + product;
+    }
+    return result;
+  }
+
+ private:
+  Dim of(const std::shared_ptr<const DimAtom>& atom) {
+    if (atom->kind == DimKind::kSymbol) {
+      const auto bound = bindings_.find(atom->name);
+      return bound != bindings_.end() ? bound->second : DimAlgebra::sum({{1, {atom}}});
+    }
+    if (const auto known = done_.find(atom->text); known != done_.end()) return known->second;
+    Dim result = combine(atom->kind, of(atom->left), of(atom->right));
+    if (atom->is_abbreviated) done_.emplace(atom->text, result);
+    return result;
+  }
+
+  const Bindings& bindings_;
+  std::map<std::string_view, Dim> done_;
+};
+
+// A size may mention thousands of symbols, and a list may already hold as many. The first few are
+// looked for in the list; after that, an index of it pays for itself.
+class SymbolCollector {
+ public:
+  explicit SymbolCollector(std::vector<Dim>& symbols) : symbols_(symbols) {}
+
+  void visit(const Dim& dim) {
+    for (const DimTerm& term : DimAlgebra::terms(dim)) {
+      for (const auto& atom : term.factors) {
+        if (atom->kind == DimKind::kSymbol) {
+          if (is_new(atom->name)) symbols_.push_back(DimAlgebra::sum({{1, {atom}}}));
+        } else if (!atom->is_abbreviated || visited_.insert(atom->text).second) {
+          visit(atom->left);
+          visit(atom->right);
+        }
+      }
+    }
+  }
+
+ private:
+  bool is_new(const std::string& name) {
+    if (searches_left_ > 0) {
+      --searches_left_;
+      return std::ranges::find(symbols_, name, &Dim::name) == symbols_.end();
+    }
+    if (names_.empty()) {
+      for (const Dim& symbol : symbols_) names_.insert(symbol.name());
+    }
+    return names_.insert(name).second;
+  }
+
+  std::vector<Dim>& symbols_;
+  int searches_left_ = 32;
+  std::set<std::string_view> names_, visited_;
+};
 
 }  // namespace
 
@@ -97,7 +186,6 @@ Dim DimAlgebra::sum(std::vector<DimTerm> terms, int64_t constant) {
     }
   }
   std::erase_if(merged.list, [](const DimTerm& term) { return term.coefficient == 0; });
-  require_simple(merged.list.size() <= kMaxTerms);
   for (const DimTerm& term : merged.list) {
     const Interval bounds = bounds_of(term);
     merged.bounds = {add_bounds(merged.bounds.low, bounds.low, -kInfinity),
@@ -109,7 +197,16 @@ Dim DimAlgebra::sum(std::vector<DimTerm> terms, int64_t constant) {
 }
 
 Dim DimAlgebra::atom(DimAtom atom) {
-  require_simple(atom.text.size() <= kMaxText);
+  atom.depth = std::max(depth_of(atom.left), depth_of(atom.right));
+  require(atom.depth <= kMaxDepth,
+          "a size is worked out from others more than {} deep\n"
+          "  help: export the model with its sizes fixed",
+          kMaxDepth);
+  if (atom.text.size() > kMaxText) {
+    atom.text =
+        fmt::format("<size {:016x}{:016x}>", hash_bytes(atom.text), hash_bytes(atom.text, 1));
+    atom.is_abbreviated = true;
+  }
   return sum({{1, {std::make_shared<DimAtom>(std::move(atom))}}});
 }
 
@@ -150,37 +247,11 @@ int64_t Dim::upper_bound() const {
 }
 
 Dim Dim::substitute(const Bindings& bindings) const {
-  if (is_static() || bindings.empty()) return *this;
-  Dim result = constant_;
-  for (const DimTerm& term : terms_->list) {
-    Dim product = term.coefficient;
-    for (const auto& atom : term.factors) {
-      if (atom->kind != DimKind::kSymbol) {
-        product = product * combine(atom->kind, atom->left.substitute(bindings),
-                                    atom->right.substitute(bindings));
-      } else if (const auto bound = bindings.find(atom->name); bound != bindings.end()) {
-        product = product * bound->second;
-      } else {
-        product = product * DimAlgebra::sum({{1, {atom}}});
-      }
-    }
-    result = result + product;
-  }
-  return result;
+  return is_static() || bindings.empty() ? *this : Substitution(bindings).of(*this);
 }
 
 void Dim::collect_symbols(std::vector<Dim>& symbols) const {
-  for (const DimTerm& term : DimAlgebra::terms(*this)) {
-    for (const auto& atom : term.factors) {
-      if (atom->kind != DimKind::kSymbol) {
-        atom->left.collect_symbols(symbols);
-        atom->right.collect_symbols(symbols);
-      } else if (std::none_of(symbols.begin(), symbols.end(),
-                              [&](const Dim& known) { return known.name() == atom->name; })) {
-        symbols.push_back(DimAlgebra::sum({{1, {atom}}}));
-      }
-    }
-  }
+  if (!is_static()) SymbolCollector(symbols).visit(*this);
 }
 
 DimParts Dim::parts() const {
@@ -221,7 +292,9 @@ Dim operator+(const Dim& a, const Dim& b) {
   }
   std::vector<DimTerm> terms = a.terms_->list;
   terms.insert(terms.end(), b.terms_->list.begin(), b.terms_->list.end());
-  return DimAlgebra::sum(std::move(terms), constant);
+  Dim sum = DimAlgebra::sum(std::move(terms), constant);
+  if (DimAlgebra::terms(sum).size() <= kMaxTerms) return sum;
+  return unexpanded(DimKind::kAdd, a, b, {sum.lower_bound(), sum.upper_bound()});
 }
 
 Dim operator-(const Dim& a, const Dim& b) { return a + b * -1; }
@@ -237,11 +310,12 @@ Dim operator*(const Dim& a, const Dim& b) {
       std::merge(left.factors.begin(), left.factors.end(), right.factors.begin(),
                  right.factors.end(), std::back_inserter(product.factors),
                  [](const auto& x, const auto& y) { return x->text < y->text; });
-      require_simple(product.factors.size() <= kMaxFactors);
+      if (product.factors.size() > kMaxFactors) return unexpanded_product(a, b);
       products.push_back(std::move(product));
     }
   }
-  return DimAlgebra::sum(std::move(products));
+  const Dim expanded = DimAlgebra::sum(std::move(products));
+  return DimAlgebra::terms(expanded).size() <= kMaxTerms ? expanded : unexpanded_product(a, b);
 }
 
 std::string to_string(const Dim& dim) {

@@ -13,13 +13,19 @@ struct Interval {
   int64_t high = 0;
 };
 
-// A symbol, or a function of two Dims that does not simplify.
+// A symbol, a function of two Dims that does not simplify, or a sum or product of two that would
+// have too many terms if it were expanded.
 struct DimAtom {
   DimKind kind;
   Dim left, right;
   Interval bounds;
   std::string name;  // Of a symbol.
   std::string text;  // Unique to the atom, so it also orders atoms.
+
+  // Sizes that each mention the one before twice have a text that doubles at every step. A long
+  // text is therefore replaced by its hash, and whatever walks a Dim visits such an atom once.
+  bool is_abbreviated = false;
+  int depth = 0;  // Of the atoms inside it.
 };
 
 struct DimTerm {

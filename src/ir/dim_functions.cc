@@ -29,6 +29,10 @@ bool is_static_division(const DimAtom* atom) {
   return atom && atom->kind == DimKind::kFloorDiv && atom->right.is_static();
 }
 
+bool is_unexpanded(const DimAtom& atom) {
+  return atom.kind == DimKind::kAdd || atom.kind == DimKind::kMul;
+}
+
 Dim division_atom(const Dim& a, const Dim& b, Interval bounds) {
   if (bounds.low == bounds.high) return bounds.low;
   const auto operand = [](const Dim& dim) {
@@ -102,7 +106,7 @@ bool provably_not_negative(const Dim& dim, int& budget) {
   if (dim.upper_bound() < 0) return false;
   for (const DimTerm& term : DimAlgebra::terms(dim)) {
     const DimAtom* atom = term.lone_atom();
-    if (!atom || atom->kind == DimKind::kSymbol) continue;
+    if (!atom || atom->kind == DimKind::kSymbol || is_unexpanded(*atom)) continue;
     if (--budget < 0) return false;
     const Dim rest = dim - DimAlgebra::sum({term});
     const bool adds = term.coefficient > 0;
@@ -135,7 +139,7 @@ Dim symmetric_atom(DimKind kind, std::string_view name, Dim a, Dim b, Interval b
 bool already_broadcast_with(const Dim& a, const Dim& b) {
   if (a == b) return true;
   const DimAtom* atom = DimAlgebra::as_atom(a);
-  return atom && atom->kind == DimKind::kBroadcast &&
+  return atom && atom->kind == DimKind::kBroadcast && !atom->is_abbreviated &&
          (already_broadcast_with(atom->left, b) || already_broadcast_with(atom->right, b));
 }
 

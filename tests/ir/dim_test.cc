@@ -39,7 +39,36 @@ TEST(Dim, OverflowAndRunawayExpressionsAreErrors) {
   const auto keep_squaring = [] {
     for (Dim size = n + m;;) size = min(size * size, m);
   };
-  EXPECT_TRUE(test::refuses(keep_squaring, "too complex"));
+  EXPECT_TRUE(test::refuses(keep_squaring, "more than 1024 deep"));
+}
+
+TEST(Dim, ASizeThatDoublesItsTextAtEachStepKeepsItsValue) {
+  const auto slide = [](Dim size, const Dim& step) {
+    for (int i = 0; i < 200; ++i) size = size + step - max(size + step - 64, floor_div(size, 3));
+    return size;
+  };
+  const Dim size = slide(n, m);
+  EXPECT_EQ(size, slide(n, m));
+  EXPECT_NE(size, slide(m, n));
+  EXPECT_EQ(size.substitute({{"n", 5}, {"m", 9}}), slide(5, 9));
+  std::vector<Dim> symbols;
+  size.collect_symbols(symbols);
+  EXPECT_EQ(symbols.size(), 2);
+}
+
+TEST(Dim, LongSumsAndTheirProductsKeepTheirValuesAndBounds) {
+  Dim sum = 0;
+  Bindings values;
+  for (int i = 0; i < 700; ++i) {
+    const std::string name = "s" + std::to_string(i);
+    sum = sum + Dim::symbol(name, 1, 3);
+    values[name] = 2;
+  }
+  const Dim square = sum * sum;
+  EXPECT_EQ(square.lower_bound(), 700 * 700);
+  EXPECT_EQ(square.upper_bound(), 2100 * 2100);
+  EXPECT_EQ(square.substitute(values), 1400 * 1400);
+  EXPECT_FALSE(provably_at_most(sum, 2000));
 }
 
 struct Sample {

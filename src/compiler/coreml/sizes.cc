@@ -57,13 +57,21 @@ std::optional<Var> MilBuilder::find_size(const Dim& size) {
     const auto axis = static_cast<int>(std::ranges::find(shape, size) - shape.begin());
     if (axis < shape.rank()) return read_size({size, first->second, axis});
   }
+  // An expression may mention one part many times over.
+  const std::string computed_key = "computed " + key_of(size);
+  if (const auto computed = emitted_.find(computed_key); computed != emitted_.end()) {
+    return reshape(var_of(computed->second), {1});
+  }
   for (const KnownSize& known : known_sizes_) {
     if (const Dim offset = size - known.size; offset.is_static()) {
       return read_size(known) + offset.value();
     }
   }
   if (!size.is_symbol()) {
-    if (auto combined = combine_sizes(size.parts())) return combined;
+    if (auto combined = combine_sizes(size.parts())) {
+      emitted_[computed_key] = materialize(*combined, "size");
+      return combined;
+    }
   }
   if (std::ranges::find(solving_, size) != solving_.end()) return std::nullopt;
   solving_.push_back(size);

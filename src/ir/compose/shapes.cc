@@ -154,7 +154,12 @@ SliceRange clamp_slice(const Dim& extent, const std::optional<Dim>& start,
   const Dim high = extent + low;
   const Dim first = start ? clamp_bound(*start, extent, low, high) : (step > 0 ? low : high);
   const Dim stop = end ? clamp_bound(*end, extent, low, high) : (step > 0 ? high : low);
-  const Dim size = ceil_div(max(step > 0 ? stop - first : first - stop, 0), std::abs(step));
+  // The size of x[-k:] mentions the extent just once, so a window that slides on stays simple.
+  const bool takes_tail = step > 0 && stop == extent && start && start->upper_bound() < 0 &&
+                          start->lower_bound() > -kOpenBound;
+  const Dim span =
+      takes_tail ? min(0 - *start, extent) : max(step > 0 ? stop - first : first - stop, 0);
+  const Dim size = ceil_div(span, std::abs(step));
   if (size == 0) return {0, 0, 1};
   return {first, size, size == 1 ? 1 : step};
 }

@@ -16,8 +16,6 @@ namespace {
 
 // Each level of regions takes three tables.
 constexpr uint32_t kMaxTableDepth = 512;
-// Entries may share operands, so a few of them could spell a huge expression.
-constexpr int64_t kMaxExpressionSize = 1 << 14;
 // Every node of a partition gets its own copy.
 constexpr size_t kMaxReasonLength = 1000;
 
@@ -166,7 +164,6 @@ class Reader {
 
   void add(const fb::Dim& dim) {
     const DimKind kind = decode(dim.kind(), DimKind::kBroadcast, "kind of size");
-    int64_t size = 1;
     if (kind == DimKind::kConstant) {
       dims_.emplace_back(dim.value());
     } else if (kind == DimKind::kSymbol) {
@@ -174,11 +171,9 @@ class Reader {
               "a symbol has no name or no possible value");
       dims_.push_back(Dim::symbol(text(dim.name()), dim.min(), dim.max()));
     } else {
-      size += pick(dim_sizes_, dim.left(), "size") + pick(dim_sizes_, dim.right(), "size");
-      require(size <= kMaxExpressionSize, "the expression for a size is too long");
-      dims_.push_back(combine(kind, dims_[dim.left()], dims_[dim.right()]));
+      dims_.push_back(
+          combine(kind, pick(dims_, dim.left(), "size"), pick(dims_, dim.right(), "size")));
     }
-    dim_sizes_.push_back(size);
   }
 
   TensorType read(const fb::Type& type) {
@@ -339,7 +334,6 @@ class Reader {
   std::set<std::pair<const char*, size_t>> checked_bools_;
   std::vector<SourceRef> sources_;
   std::vector<Dim> dims_;
-  std::vector<int64_t> dim_sizes_;
 };
 
 void require_whole(const Bytes& file, uint64_t size) {

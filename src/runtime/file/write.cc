@@ -129,6 +129,12 @@ class Writer {
   }
 
   uint32_t add(const Dim& dim) {
+    std::map<std::string, uint32_t> parts;
+    return add(dim, parts);
+  }
+
+  // An expression may mention one part many times over, so `parts` holds those that are done.
+  uint32_t add(const Dim& dim, std::map<std::string, uint32_t>& parts) {
     const auto [kind, left, right] = dim.parts();
     const uint8_t stored_kind = code(kind);
     if (kind == DimKind::kConstant) {
@@ -141,8 +147,13 @@ class Writer {
                              dim.upper_bound());
       });
     }
-    const uint32_t first = add(left);
-    const uint32_t second = add(right);
+    const auto add_part = [&](const Dim& part) {
+      const auto [entry, is_new] = parts.try_emplace(to_string(part));
+      if (is_new) entry->second = add(part, parts);
+      return entry->second;
+    };
+    const uint32_t first = add_part(left);
+    const uint32_t second = add_part(right);
     return dims_.add({kind, first, second, ""},
                      [&] { return fb::CreateDim(b_, stored_kind, 0, 0, 0, 0, first, second); });
   }
