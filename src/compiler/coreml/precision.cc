@@ -66,6 +66,7 @@ std::vector<NodePrecision> plan_precision(const Graph& graph, const CompileOptio
   keep_guarded_values(draft);
   keep_spoilt_weights(draft);
   keep_positions(draft);
+  keep_draws(draft);
   keep_coordinates(draft, for_any_data);
   if (for_any_data) {
     keep_widened_values(draft);

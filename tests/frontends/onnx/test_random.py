@@ -75,6 +75,18 @@ def test_samples_follow_their_probabilities(tmp_path):
     np.testing.assert_allclose(flips.mean(0), chances, atol=0.015)
 
 
+def test_a_package_samples_evenly_from_many_classes(tmp_path):
+    nodes = [
+        node("MatMul", "x w", "logits"),
+        node("Multinomial", "logits", sample_size=400, seed=1.0),
+    ]
+    inputs, package = {"x": floats(1, 4)}, tmp_path / "model.mlpackage"
+    model = make_model(nodes, inputs, "y", {"w": np.zeros((4, 8192), F32)})
+    pippin("compile", save(model, tmp_path), "-o", package, "--precision", "fp16")
+    expected = np.random.RandomState(1).uniform(size=(1, 400)) * 8192
+    np.testing.assert_allclose(run(package, inputs)["y"], expected, atol=1.01)
+
+
 def test_uniform_halves_stay_below_one(tmp_path):
     x = np.zeros(50_000, np.float16)
     drawn = run(save(drawing("RandomUniformLike", x, seed=1.0), tmp_path), {"x": x})["y"]

@@ -64,6 +64,7 @@ void keep_extreme_values(Draft& draft);
 void keep_guarded_values(Draft& draft);
 void keep_spoilt_weights(Draft& draft);
 void keep_positions(Draft& draft);
+void keep_draws(Draft& draft);
 void keep_coordinates(Draft& draft, bool for_any_data);
 
 // For any data. The first returns the values that reach their readers unrounded.
