@@ -1,6 +1,7 @@
 #include "ir/ops/norm.h"
 
 #include <cmath>
+#include <utility>
 
 #include "eval/kernels/table.h"
 #include "eval/kernels/walk.h"
@@ -15,12 +16,18 @@ void softmax(const Softmax& op, const Tensor& x, Tensor& y) {
   const Result<double> out(y);
   for (int64_t lane = 0; lane < axis.lane_count(); ++lane) {
     const int64_t begin = axis.at(lane, 0), end = axis.at(lane, axis.size);
-    double peak = -INFINITY, total = 0;
+    double peak = -INFINITY;
     for (int64_t i = begin; i < end; i += axis.inner) peak = larger(peak, in[i]);
-    for (int64_t i = begin; i < end; i += axis.inner) total += std::exp(in[i] - peak);
+    // The peak's own term is 1, and is left out so that it cannot swallow tiny ones.
+    double others = 0;
+    bool is_peak_passed = false;
     for (int64_t i = begin; i < end; i += axis.inner) {
-      out[i] = op.kind == SoftmaxKind::kSoftmax ? std::exp(in[i] - peak) / total
-                                                : in[i] - peak - std::log(total);
+      if (in[i] - peak == 0 && !std::exchange(is_peak_passed, true)) continue;
+      others += std::exp(in[i] - peak);
+    }
+    for (int64_t i = begin; i < end; i += axis.inner) {
+      out[i] = op.kind == SoftmaxKind::kSoftmax ? std::exp(in[i] - peak) / (1 + others)
+                                                : in[i] - peak - std::log1p(others);
     }
   }
 }

@@ -91,6 +91,16 @@ HWY_INLINE float exponentiate(const float* x, float max, int64_t count, float* o
   });
 }
 
+// The largest of the powers is 1. Where it is nearly all of their sum, it has swallowed the digits
+// of the rest, which are then added up again without it.
+HWY_INLINE float log_of_sum(float sum, const float* powers, int64_t count) {
+  if (!(sum < 1.125f)) return std::log(sum);
+  return std::log1p(reduce_terms<Sum>(count, [=](int64_t i, auto lanes) PIPPIN_LAMBDA {
+    const Vec power = load(powers + i, lanes);
+    return hn::IfThenElseZero(hn::Lt(power, splat(0.5f)), power);
+  }));
+}
+
 template <bool kLog>
 void softmax(Rows rows, Block out) {
   for (int64_t row = 0; row < out.rows; ++row) {
@@ -98,7 +108,7 @@ void softmax(Rows rows, Block out) {
     float* to = out.data + row * out.stride;
     const float max = reduce_row<LooseMaximum>(x, out.columns);
     const float sum = exponentiate(x, max, out.columns, to);
-    const Vec norm = splat(kLog ? std::log(sum) : 1 / sum);
+    const Vec norm = splat(kLog ? log_of_sum(sum, to, out.columns) : 1 / sum);
     for_vectors(out.columns, [&](int64_t i, auto lanes) PIPPIN_LAMBDA {
       store(kLog ? load(x + i, lanes) - splat(max) - norm : load(to + i, lanes) * norm, to + i,
             lanes);
