@@ -110,6 +110,22 @@ def growing(draft: Draft, nodes: int) -> str:
     return x
 
 
+def inserts(draft: Draft, nodes: int) -> str:
+    """A list grows by one tensor at a time, and is then joined."""
+    items = draft.add("SequenceEmpty")
+    while draft.is_short_of(nodes - 1):
+        items = draft.add("SequenceInsert", items, draft.add("Mul", "x", draft.weight(WIDTH, 1, 1)))
+    return draft.add("ConcatFromSequence", items, axis=0)
+
+
+def filters(draft: Draft, nodes: int) -> str:
+    """Each step keeps some of the elements, so the data decides every size."""
+    x = "x"
+    while draft.is_short_of(nodes):
+        x = draft.add("Tanh", draft.add("Compress", x, draft.add("Greater", x, draft.weight())))
+    return x
+
+
 @dataclass
 class Family:
     draw: Callable[[Draft, int], str]
@@ -134,6 +150,8 @@ FAMILIES = {
     "fan-out-cut": Family(fan_out, PICTURE, ("--cpu-ops", "Concat", *EVERY_PART), (".pippin",)),
     "alternating": Family(alternating, PICTURE, EVERY_PART, (".pippin",)),
     "growing": Family(growing, ["length", WIDTH], FLEXIBLE),
+    "inserts": Family(inserts, PICTURE),
+    "filters": Family(filters, [WIDTH], endings=(".pippin",)),
 }
 
 

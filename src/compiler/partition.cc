@@ -7,6 +7,7 @@
 #include "ir/cost.h"
 #include "ir/ops/core.h"
 #include "ir/ops/random.h"
+#include "ir/ops/trim_rank.h"
 #include "runtime/stages.h"
 
 namespace pippin {
@@ -108,6 +109,7 @@ class Partitioner {
         pass_on_blockers(node);
         continue;
       }
+      if (node.as<TrimRank>()) block_everywhere(id, "the rank of this output depends on sizes");
       const bool can_run_first = !node.op().info().binds_dims &&
                                  std::none_of(needs_[id].begin(), needs_[id].end(),
                                               [&](Node needed) { return listed_[needed.id()]; });

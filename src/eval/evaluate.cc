@@ -3,6 +3,7 @@
 #include "eval/kernels/table.h"
 #include "ir/ops/core.h"
 #include "ir/ops/layout.h"
+#include "ir/ops/trim_rank.h"
 
 namespace pippin::eval {
 namespace {
@@ -51,6 +52,10 @@ Tensors evaluate(const Op& op, std::span<const Tensor> inputs) {
   // These share their elements, so folding them never touches a weight.
   if (const auto* constant = op.as<Constant>()) return {constant->value};
   if (op.as<Reshape>()) return {inputs[0].reshaped(types[0].shape.to_ints())};
+  if (op.as<TrimRank>()) {
+    const Shape shape = TrimRank::trimmed(types[0].shape, inputs[1].to_ints()[0]);
+    return {inputs[0].reshaped(shape.to_ints())};
+  }
 
   Tensors outputs;
   for (const auto& [dtype, shape] : types) {

@@ -9,8 +9,8 @@ namespace pippin::eval {
 
 // Runs an op into outputs that already have the inferred types. The op's attributes are static,
 // but for the symbols it binds; an output whose size depends on data is left undefined by the
-// caller and assigned here. Not for inputs, If or Loop. Half floats are computed wider and rounded
-// once.
+// caller and assigned here. Not for inputs, If, Loop or TrimRank. Half floats are computed wider
+// and rounded once.
 void evaluate_into(const Op& op, std::span<const Tensor> inputs, std::span<Tensor> outputs);
 
 // Infers the result types, allocates the results and runs the op.

@@ -11,6 +11,7 @@
 #include "ir/ops/elementwise.h"
 #include "ir/ops/layout.h"
 #include "ir/ops/random.h"
+#include "ir/ops/trim_rank.h"
 #include "ir/rewrite.h"
 
 namespace pippin::eval {
@@ -78,6 +79,11 @@ std::optional<Values> fold_op(const Op& op, const Values& inputs, Builder& b, bo
   const Types results = op.infer(input_types);
   if (const If* branch = op.as<If>(); branch && inputs[0].constant()) {
     return take_branch(*branch, inputs, b);
+  }
+  if (op.as<TrimRank>()) {
+    const Tensor* rank = inputs[1].constant();
+    if (!rank) return std::nullopt;
+    return Values{b.reshape(inputs[0], TrimRank::trimmed(inputs[0].shape(), rank->to_ints()[0]))};
   }
 
   std::optional<Tensors> tensors;

@@ -16,6 +16,7 @@
 #include "ir/ops/resample.h"
 #include "ir/ops/solve.h"
 #include "ir/ops/suppress.h"
+#include "ir/ops/trim_rank.h"
 #include "ir/ops/window.h"
 
 namespace pippin {
@@ -33,7 +34,7 @@ OpList all_ops() {
   add_ops<Conv, ConvTranspose, Pool>(ops);
   add_ops<Resize, GridSample>(ops);
   add_ops<If, Loop>(ops);
-  add_ops<Recurrent, NonMaxSuppression, Bitcast, Random>(ops);
+  add_ops<Recurrent, NonMaxSuppression, Bitcast, Random, TrimRank>(ops);
   return ops;
 }
 

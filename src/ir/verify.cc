@@ -3,6 +3,7 @@
 
 #include "base/require.h"
 #include "ir/graph.h"
+#include "ir/ops/trim_rank.h"
 
 namespace pippin {
 namespace {
@@ -13,6 +14,7 @@ void verify_types(const Graph& graph, Node node) {
   Types input_types;
   for (const Value input : node.inputs()) {
     require(graph.owns(input) && input.producer().id() < node.id(), "an input is not yet defined");
+    require(!input.producer().as<TrimRank>(), "it reads a value whose rank is not fixed");
     input_types.push_back(input.type());
   }
   const Types inferred = node.op().infer(input_types);

@@ -1,5 +1,8 @@
 """The onnx package's own test cases, one small model for each use of each operator."""
 
+import shutil
+import tempfile
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,10 +11,13 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+from support.cli import CACHE
 
 Arrays = dict[str, NDArray[Any]]
 
-FOLDER = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
+FOLDER = CACHE / f"onnx-{onnx.__version__}-node-tests"
 TYPES = "FLOAT FLOAT16 BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64"
 CORE_TYPES = {getattr(TensorProto, name) for name in TYPES.split()}
 
@@ -34,7 +40,7 @@ class Case:
         )
 
     def arrays(self, kind: str) -> Arrays:
-        folder = FOLDER / self.name / "test_data_set_0"
+        folder = FOLDER / self.name
         return {
             value.name: numpy_helper.to_array(onnx.load_tensor(folder / f"{kind}_{i}.pb"))
             for i, value in enumerate(getattr(self.model.graph, kind))
@@ -50,7 +56,33 @@ class Case:
         return model, inputs
 
 
+def write_cases() -> None:
+    """The package holds only the code that makes its cases, which takes a while to run."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        cases = load_model_tests(kind="node")
+    CACHE.mkdir(parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(dir=CACHE))
+    for case in cases:
+        assert case.model and case.data_sets
+        folder = draft / case.name
+        folder.mkdir()
+        onnx.save(case.model, folder / "model.onnx")
+        for kind, values in zip(["input", "output"], case.data_sets[0], strict=True):
+            for i, value in enumerate(values):
+                if isinstance(value, np.ndarray | np.generic):
+                    value = numpy_helper.from_array(np.asarray(value))
+                if isinstance(value, TensorProto):
+                    onnx.save_tensor(value, folder / f"{kind}_{i}.pb")
+    try:
+        draft.rename(FOLDER)
+    except OSError:  # Another test process got there first.
+        shutil.rmtree(draft)
+
+
 def all_cases() -> list[Case]:
+    if not FOLDER.exists():
+        write_cases()
     return [Case(path.parent.name, onnx.load(path)) for path in sorted(FOLDER.glob("*/model.onnx"))]
 
 

@@ -7,6 +7,7 @@
 #include "eval/fold.h"
 #include "ir/ops/core.h"
 #include "ir/ops/random.h"
+#include "ir/ops/trim_rank.h"
 #include "ir/rewrite.h"
 
 namespace pippin::passes {
@@ -35,6 +36,7 @@ bool fold_constants(Graph& graph) {
   return rewrite_nodes(graph, [](Node node, Builder& b) {
     // Folding an op that binds symbols would leave their other mentions unbound.
     if (node.inputs().empty() || node.op().info().binds_dims) return Values();
+    if (node.as<TrimRank>()) return Values();  // A pass must keep each value's rank.
     return eval::fold(node.op(), node.inputs(), b).value_or(Values());
   });
 }

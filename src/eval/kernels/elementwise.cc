@@ -154,6 +154,9 @@ bool rounded_up(T rest, T b) {
 template <class T>
 T floored_remainder(T a, T b) {
   const T rest = truncated_remainder(a, b);
+  if constexpr (!std::is_integral_v<T>) {
+    if (rest == 0) return std::copysign(rest, b);
+  }
   return rounded_up(rest, b) ? rest + b : rest;
 }
 

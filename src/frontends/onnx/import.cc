@@ -6,11 +6,12 @@
 #include "eval/fold.h"
 #include "frontends/onnx/schedule.h"
 #include "frontends/onnx/scope.h"
+#include "ir/ops/trim_rank.h"
 
 namespace pippin::onnx {
 namespace {
 
-constexpr int64_t kNewestOpset = 26;
+constexpr int64_t kNewestOpset = 29;
 
 // The operators that a model needs, through its subgraphs and the functions that it calls.
 class Survey {
@@ -132,13 +133,15 @@ TensorType input_type(const ValueInfo& input, InputSymbols& symbols, Context& co
   return type;
 }
 
-Value output_value(const ValueInfo& output, const Datum& datum) {
+Value output_value(Builder& b, const ValueInfo& output, const Datum& datum) {
   require_tensor(output);
   require(datum.tensor && !datum.packed_bits, "it is {}, which cannot be a model's output",
           datum.tensor     ? "a tensor of packed 2-bit or 4-bit integers"
           : datum.exists() ? "a sequence"
                            : "an empty optional");
-  return datum.tensor;
+  if (!datum.true_rank) return datum.tensor;
+  b.set_source(Source{.name = std::string(output.name)});
+  return b.add(TrimRank{}, datum.tensor, datum.true_rank);
 }
 
 Ints declared_sizes(const std::vector<DeclaredDim>& shape) {
@@ -153,10 +156,11 @@ int64_t default_opset(const ModelProto& proto, Context& context) {
     if (proto.opsets.empty()) context.note("the file names no opset, so it is read as opset 1");
     return 1;
   }
-  if (found->second > kNewestOpset) {
-    context.note(fmt::format("opset {} is newer than Pippin knows, so it is read as opset {}",
-                             found->second, kNewestOpset));
-  }
+  // An opset may change what an operator means while its attributes stay the same.
+  require(found->second <= kNewestOpset,
+          "the model has opset {}, and the newest that Pippin knows is {}\n"
+          "  help: export it for opset {} or older, or convert it with onnx.version_converter",
+          found->second, kNewestOpset, kNewestOpset);
   return found->second;
 }
 
@@ -180,7 +184,7 @@ Function import_main_graph(const ModelProto& proto, Context& context) {
     if (!seen.insert(output.name).second) continue;
     const std::string name(output.name);
     b.output(name, with_place([&] { return "output " + quote(name); },
-                              [&] { return output_value(output, results[i]); }));
+                              [&] { return output_value(b, output, results[i]); }));
     if (output.shape) function.declared_output_shapes[name] = declared_sizes(*output.shape);
   }
   function.graph.remove_dead_nodes();

@@ -85,8 +85,16 @@ const Values& OnnxNode::sequence(int index) {
   require(!given.stacked && !given.appends_to,
           "it needs a sequence of fixed length\n"
           "  help: export the model with the sizes that decide that length fixed");
-  require(given.sequence.has_value(), "input {} must be a sequence", index);
+  require(given.sequence != nullptr, "input {} must be a sequence", index);
   return *given.sequence;
+}
+
+Datum OnnxNode::take_sequence() {
+  if (!datum(0).sequence) sequence(0);  // This says why it is none.
+  if (proto_.is_last_to_read_first_input) scope_.forget(proto_.inputs[0]);
+  Datum taken = std::exchange(inputs_[0], {});
+  if (taken.sequence.use_count() > 1) taken.sequence = std::make_shared<Values>(*taken.sequence);
+  return taken;
 }
 
 Value OnnxNode::operand(std::string_view attribute, int index) {
@@ -203,12 +211,17 @@ void OnnxNode::bind_all(const Data& data) {
 }
 
 Data OnnxNode::subgraph(std::string_view name, Builder& b, const Data& arguments) {
+  keep_roundings();
   return scope_.import_subgraph(*expect(*find(name, true), Kind::kGraph).graph, b, arguments);
 }
 
 Data OnnxNode::rest_of_graph(Builder& b, const Data& outputs) {
+  keep_roundings();
   return scope_.import_after(proto_, b, outputs);
 }
+
+bool OnnxNode::ends_model() const { return scope_.is_main_graph(); }
+int OnnxNode::forks() const { return scope_.forks(); }
 
 void OnnxNode::require_all_understood() const {
   for (const NamedAttribute& attribute : attributes_) {
@@ -230,6 +243,7 @@ const ImporterTable& ImporterTable::get() {
   static const ImporterTable kTable = [] {
     ImporterTable table;
     add_attention_importers(table);
+    add_branch_importers(table);
     add_control_importers(table);
     add_detection_importers(table);
     add_elementwise_importers(table);
@@ -237,8 +251,10 @@ const ImporterTable& ImporterTable::get() {
     add_generator_importers(table);
     add_index_importers(table);
     add_layout_importers(table);
+    add_linear_attention_importers(table);
     add_matmul_importers(table);
     add_norm_importers(table);
+    add_packing_importers(table);
     add_quantized_importers(table);
     add_random_importers(table);
     add_recurrent_importers(table);

@@ -3,6 +3,7 @@
 
 #include <initializer_list>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -20,12 +21,15 @@ class Scope;
 // known, one tensor with the items along its first axis.
 struct Datum {
   Value tensor;
-  std::optional<Values> sequence;
+  std::shared_ptr<Values> sequence;  // Shared between names, so only a sole owner may change it.
   Value stacked;
   // In a loop's body: `sequence` has only what this iteration adds to that carried value.
   std::optional<int> appends_to;
   int packed_bits = 0;  // 2 or 4, if the tensor's 8-bit integers stand for narrower ones.
   Value as_float;       // The integers of `tensor` by a faster route, for a cast to floats to use.
+  // For a model's output whose rank depends on sizes: that rank, as an i64 scalar. `tensor` has
+  // the largest rank possible, with leading axes of size 1 to make it up.
+  Value true_rank;
 
   bool exists() const { return tensor || sequence || stacked; }
 };
@@ -47,6 +51,8 @@ class OnnxNode {
   Value optional_input(int index);   // Value{} if left out or empty.
   Values inputs(int first = 0);
   const Values& sequence(int index);  // One of known length.
+  // Input 0, with a list of items that may be changed. It is copied only if it will be read again.
+  Datum take_sequence();
 
   // For what moved from an attribute to an input in some opset: whichever the node has.
   Value operand(std::string_view attribute, int index);
@@ -85,11 +91,19 @@ class OnnxNode {
   Data rest_of_graph(Builder& b, const Data& outputs);
   void end_graph(Data graph_outputs) { graph_outputs_ = std::move(graph_outputs); }
 
+  bool ends_model() const;  // Whether the outputs of this node's graph are those of the model.
+  int forks() const;        // How many calls of `rest_of_graph` this node is built within.
+
+  // An operator on half floats that takes several steps is built again in f32, so that it rounds
+  // once. One that stands for several layers, or whose rounding is its purpose, says so with this.
+  void keep_roundings() { keeps_roundings_ = true; }
+
   // Throws if the import has run into one of its limits. Such an error must not be worked around.
   void check_limits() const;
 
  private:
   friend class Scope;
+  friend void import_rounding_once(void (*importer)(OnnxNode&, Builder&), OnnxNode& n, Builder& b);
 
   struct NamedAttribute {
     std::string_view name;
@@ -107,9 +121,13 @@ class OnnxNode {
   std::vector<bool> input_read_;
   std::vector<std::optional<Datum>> outputs_;
   std::optional<Data> graph_outputs_;
+  bool keeps_roundings_ = false;
 };
 
 using Importer = void (*)(OnnxNode& n, Builder& b);
+
+// Runs an importer, and runs it again on inputs widened to f32 if it rounded between its steps.
+void import_rounding_once(Importer importer, OnnxNode& n, Builder& b);
 
 // By operator, with any domain but the default in front: "Conv", "com.microsoft.Gelu".
 class ImporterTable {

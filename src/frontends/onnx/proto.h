@@ -49,7 +49,10 @@ struct NodeProto {
   std::string_view stack_trace;
   Names inputs, outputs;
   std::vector<Attribute> attributes;
-  std::vector<bool> output_used;  // Set by `schedule`.
+
+  // Set by `schedule`.
+  std::vector<bool> output_used;
+  bool is_last_to_read_first_input = false;
 
   std::string_view label() const;  // Its name, or failing that its first output's.
   std::string qualified_op() const;

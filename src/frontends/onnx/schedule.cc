@@ -35,6 +35,7 @@ class Scheduler {
       NodeProto& node = graph_.nodes[*index];
       for (const std::string_view name : node.outputs) node.output_used.push_back(used.count(name));
       if (std::count(node.output_used.begin(), node.output_used.end(), true) == 0) continue;
+      node.is_last_to_read_first_input = !node.inputs.empty() && !used.contains(node.inputs[0]);
       used.insert(reads_[*index].begin(), reads_[*index].end());
       live.push_back(std::move(node));
     }

@@ -67,7 +67,12 @@ std::vector<const ValueInfo*> true_inputs(const GraphProto& graph) {
 
 Scope::Scope(Context& context, const Frame& frame, const GraphProto& graph, Builder& builder,
              Scope* outer)
-    : context_(context), frame_(frame), graph_(graph), builder_(builder), outer_(outer) {}
+    : context_(context),
+      frame_(frame),
+      graph_(graph),
+      builder_(builder),
+      outer_(outer),
+      forks_(outer ? outer->forks_ : 0) {}
 
 Data Scope::import_graph(const Data& arguments) {
   const std::vector<const ValueInfo*> inputs = true_inputs(graph_);
@@ -84,6 +89,7 @@ Data Scope::import_subgraph(const GraphProto& graph, Builder& b, const Data& arg
 
 Data Scope::import_after(const NodeProto& node, Builder& b, const Data& node_outputs) {
   Scope rest(context_, frame_, graph_, b, this);
+  ++rest.forks_;
   for (size_t i = 0; i < std::min(node.outputs.size(), node_outputs.size()); ++i) {
     rest.values_[node.outputs[i]] = node_outputs[i];
   }
@@ -120,7 +126,7 @@ std::optional<Data> Scope::import_node(const NodeProto& proto) {
   if (const FunctionProto* function = context_.model.function_called_by(proto)) {
     call(*function, n);
   } else {
-    ImporterTable::get().find(proto.qualified_op())(n, builder_);
+    import_rounding_once(ImporterTable::get().find(proto.qualified_op()), n, builder_);
   }
   n.require_all_understood();
   for (int i = 0; i < n.output_count(); ++i) {

@@ -45,8 +45,11 @@ class Scope {
   Context& context() const { return context_; }
   Builder& builder() const { return builder_; }
   int64_t opset() const { return frame_.opset; }
+  bool is_main_graph() const { return &graph_ == &context_.model.graph; }
+  int forks() const { return forks_; }
 
   Datum find(std::string_view name);
+  void forget(std::string_view name) { values_.erase(name); }  // Only if it is this scope's own.
   Datum constant(const EncodedTensor& tensor);
   const Attribute* resolve(const Attribute& attribute) const;  // Null if the caller left it out.
   SourceRef source_of(const NodeProto& node) const;
@@ -61,6 +64,7 @@ class Scope {
   const GraphProto& graph_;
   Builder& builder_;
   Scope* outer_;
+  int forks_;
   std::unordered_map<std::string_view, Datum> values_;
   std::unordered_map<std::string_view, const EncodedTensor*> initializers_;
 };

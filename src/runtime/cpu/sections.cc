@@ -7,6 +7,7 @@
 #include "ir/builder.h"
 #include "ir/ops/core.h"
 #include "ir/ops/random.h"
+#include "ir/ops/trim_rank.h"
 
 namespace pippin::cpu {
 namespace {
@@ -110,7 +111,9 @@ class Splitter {
 
 }  // namespace
 
-bool is_dynamic(Node node) { return node.op().info().binds_dims || node.as<Random>(); }
+bool is_dynamic(Node node) {
+  return node.op().info().binds_dims || node.as<Random>() || node.as<TrimRank>();
+}
 
 std::vector<Section> split_into_sections(const Graph& graph) { return Splitter(graph).split(); }
 

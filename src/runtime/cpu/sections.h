@@ -8,7 +8,7 @@
 
 namespace pippin::cpu {
 
-// Whether a node runs outside any plan: control flow and ops that bind sizes, which need their
+// Whether a node runs outside any plan: control flow and ops that decide a shape, which need their
 // operands first, and random numbers, which a plan would take for constants.
 bool is_dynamic(Node node);
 

@@ -63,9 +63,26 @@ def test_branches_of_different_rank(width, tmp_path):
     assert_runs_like_onnx_runtime(save(model, tmp_path), {"x": floats(3, width)})
 
 
-def test_an_output_of_undecided_rank_is_refused(tmp_path):
-    message = refusal("inspect", save(squeeze_if_one(node("Relu", "s")), tmp_path))
-    assert "f32 of rank 1 after one branch and f32 of rank 2 after the other" in message
+@pytest.mark.parametrize("width", [1, 4])
+def test_an_output_takes_the_rank_of_its_branch(width, tmp_path):
+    model = squeeze_if_one(node("Relu", "s"))
+    assert_runs_like_onnx_runtime(save(model, tmp_path), {"x": floats(3, width)})
+
+
+def test_a_sequence_that_is_read_again_keeps_its_items(tmp_path):
+    nodes = [
+        node("SequenceConstruct", "x", "base"),
+        node("Identity", "base", "alias"),
+        node("SequenceInsert", "base a", "longer"),
+        node("SequenceInsert", "base b zero", "other"),
+        node("SequenceErase", "longer zero", "shorter"),
+        node("SequenceInsert", "shorter b", "last"),
+    ]
+    kept = ["alias", "longer", "other", "last"]
+    nodes += [node("ConcatFromSequence", name, f"{name}_joined", axis=0) for name in kept]
+    inputs, constants = {"x": floats(2)}, {"a": floats(3), "b": floats(4), "zero": np.array(0)}
+    model = make_model(nodes, inputs, " ".join(f"{name}_joined" for name in kept), constants)
+    assert_runs_like_onnx_runtime(save(model, tmp_path), inputs)
 
 
 @pytest.mark.parametrize("limit", [1, 3, 50])

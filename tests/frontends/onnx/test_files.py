@@ -128,6 +128,17 @@ def test_a_long_chain_in_reverse_order(tmp_path):
     assert_agrees(run(save(model, tmp_path), {"v50000": X}), {"v0": X})
 
 
+def test_an_opset_from_the_future_is_refused(tmp_path):
+    newest = onnx.defs.onnx_opset_version()
+    known, unknown = (
+        make_model([node("Neg", "x")], {"x": X}, opset=n) for n in (newest, newest + 1)
+    )
+    assert_agrees(run(save(known, tmp_path), {"x": X}), {"y": -X})
+    assert f"the newest that Pippin knows is {newest}" in refusal(
+        "inspect", save(unknown, tmp_path)
+    )
+
+
 def test_no_opset_and_dropped_operators(tmp_path):
     x = floats(1, 2, 4, 5)
     nodes = [

@@ -5,28 +5,32 @@ import subprocess
 
 import numpy as np
 import pytest
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto
 from support.cli import PIPPIN, assert_agrees, refusal, run
 from support.onnx_models import onnx_runtime, save
 from support.onnx_node_tests import CORE_TYPES, FOLDER, all_cases, tolerance_for
 from validate_mlpackage import package_faults
+
+from pippin import Error, load
 
 ALL = all_cases()
 CASES = [case for case in ALL if case.uses_only(CORE_TYPES | {TensorProto.DOUBLE})]
 
 # A pattern of test names, and what the refusal must name.
 REFUSED = {
-    r"bernoulli.*_expanded": "RandomUniformLike",
-    r"bernoulli": "Bernoulli",
+    r"dequantize_?packed": "DequantizePacked",
     r"image_decoder": "ImageDecoder",
     r"tfidfvectorizer": "TfIdfVectorizer",
-    r"training_dropout(?!_zero_ratio)": "Dropout in training mode",
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "disagree",
     r"resize_downsample_scales_.*_align_corners": "Resize with align_corners",
     r"affine_grid_3d_align_corners_expanded": "(If)",
 }
 
-# These store values that wrap where the operator saturates, or that have only four digits.
-JUDGED_BY_ONNX_RUNTIME = r"test_(qlinearmatmul_.D_int8|averagepool_2d_ceil_last_window)"
+# This one stores only four digits.
+JUDGED_BY_ONNX_RUNTIME = "test_averagepool_2d_ceil_last_window"
+
+# These store one draw, which nothing can repeat. test_random.py checks the distribution.
+RANDOM = "test_bernoulli"
 
 
 def expected_refusal(case):
@@ -36,16 +40,18 @@ def expected_refusal(case):
 
 
 def expected_outputs(case):
-    if not re.match(JUDGED_BY_ONNX_RUNTIME, case.name):
-        return case.arrays("output")
-    model, inputs = case.as_exported()
-    for tensor in model.graph.initializer:  # It has no kernel for scales in half precision.
-        if tensor.data_type == TensorProto.FLOAT16:
-            tensor.CopyFrom(
-                numpy_helper.from_array(numpy_helper.to_array(tensor).astype("f4"), tensor.name)
-            )
-    del model.graph.input[1:]
-    return onnx_runtime(model, inputs)
+    if case.name.startswith(JUDGED_BY_ONNX_RUNTIME):
+        return onnx_runtime(case.model, case.arrays("input"))
+    return case.arrays("output")
+
+
+def assert_gives_its_answer(case, actual):
+    expected = expected_outputs(case)
+    if case.name.startswith(RANDOM):
+        assert np.isin(actual["y"], [0, 1]).all()
+        assert (actual["y"].dtype, actual["y"].shape) == (expected["y"].dtype, expected["y"].shape)
+    else:
+        assert_agrees(actual, expected, tolerance_for(expected))
 
 
 def each(cases):
@@ -63,22 +69,32 @@ def test_case(case, tmp_path):
         np.savez(tmp_path / "in.npz", **inputs)
         assert text in refusal("run", model, "-i", tmp_path / "in.npz")
     else:
-        expected = expected_outputs(case)
-        assert_agrees(run(model, inputs), expected, tolerance_for(expected))
+        assert_gives_its_answer(case, run(model, inputs))
 
 
 @each([c for c in CASES if c.op and len(c.model.graph.input) > 1 and not expected_refusal(c)])
 def test_case_with_constant_operands(case, tmp_path):
     model, inputs = case.as_exported()
-    expected = expected_outputs(case)
-    assert_agrees(run(save(model, tmp_path), inputs), expected, tolerance_for(expected))
+    assert_gives_its_answer(case, run(save(model, tmp_path), inputs))
 
 
-def test_at_least_97_percent_give_the_stored_answer():
+def test_none_is_wrong_and_at_least_97_percent_give_the_stored_answer():
+    """This runs every case, the spelt-out ones too, in one process."""
     core = [case for case in CASES if case.uses_only(CORE_TYPES)]
-    assert len(core) > 1300
-    others = [c for c in core if expected_refusal(c) or re.match(JUDGED_BY_ONNX_RUNTIME, c.name)]
-    assert len(others) <= 0.03 * len(core)
+    assert len(core) > 1800
+    stored = 0
+    for case in core:
+        try:
+            actual = load(FOLDER / case.name / "model.onnx", threads=1).predict(
+                case.arrays("input")
+            )
+        except Error:
+            assert expected_refusal(case), case.name
+            continue
+        assert_gives_its_answer(case, actual)
+        stored += not case.name.startswith((RANDOM, JUDGED_BY_ONNX_RUNTIME))
+    print(f"{stored} of {len(core)} give the stored answer")
+    assert stored >= 0.97 * len(core)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +107,6 @@ def test_at_least_97_percent_give_the_stored_answer():
 )
 def test_case_through_core_ml(case, tmp_path):
     """What lowers gives a valid package and the same answer; the rest says what blocks it."""
-    expected = expected_outputs(case)
     forms = [(case.model, case.arrays("input"))]
     if case.op and len(case.model.graph.input) > 1:
         forms.append(case.as_exported())
@@ -101,7 +116,7 @@ def test_case_through_core_ml(case, tmp_path):
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode == 0:
             assert list(package_faults(package, strict=True)) == []
-            assert_agrees(run(package, inputs), expected, tolerance_for(expected))
+            assert_gives_its_answer(case, run(package, inputs))
         else:
             assert result.returncode == 2, result.stderr
             assert "Core ML" in result.stderr

@@ -4,6 +4,7 @@
 #include "ir/builder.h"
 #include "ir/ops/control.h"
 #include "ir/ops/random.h"
+#include "ir/ops/trim_rank.h"
 
 namespace pippin::coreml {
 namespace {
@@ -39,6 +40,12 @@ Lowered lower_random(const Random& op, const Site& site) {
                   op.stream);
 }
 
+Lowered lower_trim_rank(const TrimRank&, const Site&) {
+  return decline(
+      "the rank of this output depends on sizes, as after a Squeeze without axes; give a --shape "
+      "in which the size that is squeezed is always 1, or never");
+}
+
 Lowered lower_assert(const Assert&, const Site&) {
   return decline("it is an assertion, and Core ML cannot stop a run");
 }
@@ -58,6 +65,7 @@ void add_core_lowerings(LoweringTable& table) {
   table.add(lower_dim_tensor);
   table.add(lower_iota);
   table.add(lower_random);
+  table.add(lower_trim_rank);
   table.add(lower_assert);
   table.add(lower_if);
   table.add(lower_loop);

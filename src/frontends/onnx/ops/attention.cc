@@ -34,15 +34,16 @@ class Heads {
   Term queries() const { return {b_, unsqueeze(b_, iota(b_, q_.dim(2)), {1})}; }
   Term per_batch(Value list) const { return {b_, along_axis(b_, as_list(b_, list), 0, 4)}; }
 
-  void make_causal(const Dim& past_length) {
-    if (past_length == 0) {
+  // `earlier` keys come before the first query's own: an i64 scalar, or one for each batch item.
+  void make_causal(Value earlier) {
+    if (uniform_value(earlier) == 0.0) {
       causal_ = true;
     } else {
-      allow_only(keys() <= queries() + b_.dim(past_length));
+      allow_only(keys() <= queries() + earlier);
     }
   }
 
-  // With `stages`, also gives the scores: scaled, biased, capped and normalised.
+  // With `stages`, also gives the scores: scaled, capped, masked and normalised.
   Value attend(float scale, float cap = 0, Values* stages = nullptr) {
     if (scale == 0)
       scale = 1 / std::sqrt(static_cast<float>(static_size(q_.dim(3), "the head size")));
@@ -57,10 +58,14 @@ class Heads {
     }
     if (causal_) allow_only(keys() <= queries());
     const Term scaled = Term{b_, b_.add(MatMul{true}, q_, k_)} * scale;
-    const Term biased = add_if_present(scaled, bias_);
-    const Value capped = masked(cap > 0 ? (biased / cap).apply(UnaryKind::kTanh) * cap : biased);
-    const Value weights = b_.add(Softmax{.axis = 3}, capped);
-    if (stages) *stages = {scaled, masked(biased), capped, weights};
+    const Term capped = cap > 0 ? (scaled / cap).apply(UnaryKind::kTanh) * cap : scaled;
+    const Value scores = masked(add_if_present(capped, bias_));
+    Value weights = b_.add(Softmax{.axis = 3}, scores);
+    if (bias_ || allowed_) {  // A query that sees no key gives zeros.
+      const Term best{b_, reduce(b_, ReduceKind::kMax, scores, {3}, true)};
+      weights = best.apply(BinaryKind::kEqual, -INFINITY).select(zero, weights);
+    }
+    if (stages) *stages = {scaled, capped, scores, weights};
     return b_.add(MatMul{}, weights, v_);
   }
 
@@ -99,9 +104,20 @@ void import_attention(OnnxNode& n, Builder& b) {
     }
     is_bool ? heads.allow_only({b, mask}) : heads.add_bias(mask);
   }
-  if (const Value lengths = n.optional_input(6))
+  Value earlier = b.dim(past ? past.dim(2) : 0);
+  if (const Value lengths = n.optional_input(6)) {
     heads.allow_only(heads.keys() < heads.per_batch(lengths));
-  if (n.flag("is_causal")) heads.make_causal(past ? past.dim(2) : 0);
+    if (!past) earlier = heads.per_batch(lengths) - b.dim(q.dim(2));
+  }
+  if (n.flag("is_causal")) heads.make_causal(earlier);
+  const auto limit_window = [&](std::string_view side, int direction) {
+    const int64_t size = n.integer(side, -1);
+    require(size >= -1, "{} must be -1 or more, but is {}", side, size);
+    if (size == -1) return;
+    heads.allow_only((heads.keys() - (heads.queries() + earlier)) * direction <= b.dim(size));
+  };
+  limit_window("left_window_size", -1);
+  limit_window("right_window_size", 1);
 
   n.ignore("softmax_precision");  // Pippin's softmax works in f32 or wider.
   const int64_t stage = n.integer("qk_matmul_output_mode", 0);
@@ -156,6 +172,7 @@ void import_fused_rotary_embedding(OnnxNode& n, Builder& b) {
 // perhaps followed by its start, or a flag for each key. Hidden keys get a large finite penalty.
 void bind_fused_attention(OnnxNode& n, Builder& b, Value q, Value k, Value v, Value mask,
                           Value bias) {
+  n.keep_roundings();
   Heads heads(b, q, k, v);
   const float penalty = n.real("mask_filter_value", -10000);
   const auto penalise_unless = [&](Term visible) {
@@ -173,7 +190,7 @@ void bind_fused_attention(OnnxNode& n, Builder& b, Value q, Value k, Value v, Va
     penalise_unless(Term{b, unsqueeze(b, mask, axis_range(1, 5 - mask.rank()))} > 0);
   }
   heads.add_bias(bias);
-  if (n.flag("unidirectional")) heads.make_causal(k.dim(2) - q.dim(2));
+  if (n.flag("unidirectional")) heads.make_causal(b.dim(k.dim(2) - q.dim(2)));
   n.bind(0, merge_heads(b, heads.attend(n.real("scale", 0))));
 }
 
@@ -257,6 +274,7 @@ void import_group_query_attention(OnnxNode& n, Builder& b) {
     n.bind(i, qkv[i]);
   }
 
+  if (n.real("softcap", 0) == 0) n.keep_roundings();
   Heads heads(b, qkv[0], qkv[1], qkv[2]);
   heads.allow_only((heads.keys() <= slots) & (heads.keys() <= heads.per_batch(last)));
   if (const int64_t window = n.integer("local_window_size", -1); window >= 0) {

@@ -1,4 +1,4 @@
-// If, Loop and Scan.
+// Loop and Scan.
 #include "ir/compose/control.h"
 
 #include <algorithm>
@@ -6,143 +6,9 @@
 #include "frontends/onnx/ops/families.h"
 #include "frontends/onnx/ops/operands.h"
 #include "ir/ops/index.h"
-#include "ir/rewrite.h"
 
 namespace pippin::onnx {
 namespace {
-
-Values tensors_in(const Data& data) {
-  Values values;
-  for (const Datum& datum : data) {
-    if (datum.tensor) values.push_back(datum.tensor);
-    if (datum.stacked) values.push_back(datum.stacked);
-    if (datum.sequence) values.insert(values.end(), datum.sequence->begin(), datum.sequence->end());
-  }
-  return values;
-}
-
-// `data`, with `values` in place of those that `tensors_in` lists.
-Data with_tensors(Data data, const Values& values) {
-  auto next = values.begin();
-  for (Datum& datum : data) {
-    datum.as_float = {};
-    if (datum.tensor) datum.tensor = *next++;
-    if (datum.stacked) datum.stacked = *next++;
-    if (!datum.sequence) continue;
-    for (Value& item : *datum.sequence) item = *next++;
-  }
-  return data;
-}
-
-Data as_data(const Values& values) {
-  Data data;
-  for (const Value value : values) data.push_back({value});
-  return data;
-}
-
-// What two branches must agree in: "f32 of rank 2, (i64 of rank 1, i64 of rank 1)".
-std::string form_of(const Data& data) {
-  std::vector<std::string> forms;
-  for (const Datum& datum : data) {
-    if (const Value x = datum.tensor) {
-      forms.push_back(fmt::format("{} of rank {}", x.dtype(), x.rank()));
-    } else if (datum.stacked) {
-      forms.push_back(fmt::format("a sequence stacked as {}", form_of({{datum.stacked}})));
-    } else if (datum.sequence) {
-      const std::string start =
-          datum.appends_to ? fmt::format("carried value {} and ", *datum.appends_to) : "";
-      forms.push_back(fmt::format("{}({})", start, form_of(as_data(*datum.sequence))));
-    } else {
-      forms.emplace_back("nothing");
-    }
-  }
-  return join(forms);
-}
-
-// One side of an If, built once, apart from the graph, so that it can fail without harm.
-class Branch {
- public:
-  Branch(OnnxNode& n, Builder& outer, const std::function<Data(Builder&)>& build) {
-    Builder b(region_, outer);
-    try {
-      results_ = build(b);
-    } catch (const Error& error) {
-      n.check_limits();
-      failure_ = error.what();
-      return;
-    }
-    form_ = form_of(results_);
-    for (const Value value : tensors_in(results_)) b.output("", value);
-    captures_ = b.captures();
-    region_.remove_dead_nodes();
-  }
-
-  const std::optional<std::string>& failure() const { return failure_; }
-  const std::string& form() const { return form_; }
-
-  Values tensors(Builder& b) const {
-    Bindings bindings;
-    return inline_graph(b, region_, captures_, bindings);
-  }
-  Data results(const Values& tensors) const { return with_tensors(results_, tensors); }
-
- private:
-  Graph region_;
-  Values captures_;
-  Data results_;  // Only their layout is used.
-  std::string form_;
-  std::optional<std::string> failure_;
-};
-
-bool can_merge(const Branch& then_branch, const Branch& else_branch) {
-  return then_branch.failure() || else_branch.failure() || then_branch.form() == else_branch.form();
-}
-
-// Only the branch taken has to fit the shapes: one that cannot becomes an error at run time.
-Data merge(Builder& b, Term condition, const Branch& then_branch, const Branch& else_branch) {
-  if (!then_branch.failure() && !else_branch.failure()) {
-    return then_branch.results(build_if(
-        b, condition, [&](Builder& region) { return then_branch.tensors(region); },
-        [&](Builder& region) { return else_branch.tensors(region); }));
-  }
-  if (then_branch.failure() && else_branch.failure()) throw Error(*then_branch.failure());
-  const bool takes_then = !then_branch.failure();
-  require_at_run_time(b, takes_then ? condition : condition.apply(UnaryKind::kNot),
-                      fmt::format("these inputs take the {} branch, which cannot run: {}",
-                                  takes_then ? "else" : "then",
-                                  *(takes_then ? else_branch : then_branch).failure()));
-  const Branch& taken = takes_then ? then_branch : else_branch;
-  return taken.results(taken.tensors(b));
-}
-
-void import_if(OnnxNode& n, Builder& b) {
-  const Term condition = as_scalar(b, n.input(0));
-  if (const std::optional<double> known = uniform_value(condition)) {
-    n.ignore(*known ? "else_branch" : "then_branch");
-    return n.bind_all(n.subgraph(*known ? "then_branch" : "else_branch", b, {}));
-  }
-  const Branch then_branch(n, b, [&](Builder& r) { return n.subgraph("then_branch", r, {}); });
-  const Branch else_branch(n, b, [&](Builder& r) { return n.subgraph("else_branch", r, {}); });
-  if (can_merge(then_branch, else_branch)) {
-    for (const Branch* branch : {&then_branch, &else_branch}) {
-      if (branch->failure()) n.note("only one branch can run; in the other, " + *branch->failure());
-    }
-    return n.bind_all(merge(b, condition, then_branch, else_branch));
-  }
-
-  // Every value has one rank, so the rest of the graph is built once for each branch. Typically the
-  // If is PyTorch's squeeze of a dynamic axis, and what follows fits only one of the two.
-  const auto continued = [&](const Branch& branch) {
-    return Branch(
-        n, b, [&](Builder& r) { return n.rest_of_graph(r, branch.results(branch.tensors(r))); });
-  };
-  const Branch then_rest = continued(then_branch), else_rest = continued(else_branch);
-  require(can_merge(then_rest, else_rest),
-          "its graph gives {} after one branch and {} after the other\n"
-          "  help: export the model with the sizes that decide the branch fixed",
-          then_rest.form(), else_rest.form());
-  n.end_graph(merge(b, condition, then_rest, else_rest));
-}
 
 // The body's results: the condition as a scalar, the carried values, then the scanned ones.
 Data run_loop_body(OnnxNode& n, Builder& b, Value iteration, Data carried) {
@@ -185,8 +51,12 @@ Data unroll_loop(OnnxNode& n, Builder& b, Value limit, Value go_on, Data carried
 }
 
 Values only_tensors(const Data& data) {
-  for (const Datum& datum : data) require(bool(datum.tensor), "its body must give only tensors");
-  return tensors_in(data);
+  Values tensors;
+  for (const Datum& datum : data) {
+    require(bool(datum.tensor), "its body must give only tensors");
+    tensors.push_back(datum.tensor);
+  }
+  return tensors;
 }
 
 // A sequence that the body only appends to becomes a scanned value, and one that it leaves alone
@@ -204,8 +74,9 @@ Data build_rolled_loop(OnnxNode& n, Builder& b, Value limit, Value go_on, Data c
     Data arguments;
     auto value = values.begin();
     for (int i = 0; i < std::ssize(carried); ++i) {
-      arguments.push_back(carried[i].tensor ? Datum{*value++}
-                                            : Datum{.sequence = Values{}, .appends_to = i});
+      arguments.push_back(carried[i].tensor
+                              ? Datum{*value++}
+                              : Datum{.sequence = std::make_shared<Values>(), .appends_to = i});
     }
     const Data results = run_loop_body(n, region, iteration, arguments);
     Values outputs = {results[0].tensor}, scanned;
@@ -318,7 +189,6 @@ void import_scan(OnnxNode& n, Builder& b) {
 }  // namespace
 
 void add_control_importers(ImporterTable& table) {
-  table.add("If", import_if);
   table.add("Loop", import_loop);
   table.add("Scan", import_scan);
 }

@@ -86,6 +86,18 @@ void cast_to(OnnxNode& n, Builder& b, DType dtype) {
   n.bind(0, b.cast(as_float ? as_float : n.input(0), dtype));
 }
 
+Term gelu(OnnxNode& n, Builder& b) {
+  const bool tanh = n.choice("approximate", {"none", "tanh"}) == 1;
+  return Term{b, n.input(0)}.apply(tanh ? U::kGeluTanh : U::kGelu);
+}
+
+void bind_gated(OnnxNode& n, Term gate) {
+  const Value values = n.input(1);
+  require(may_equal(gate.value.shape(), values.shape()),
+          "the gate {} and the values {} differ in shape", gate.value.type(), values.type());
+  n.bind(0, gate * values);
+}
+
 void add_activations(ImporterTable& table) {
   table.add("Relu", import_unary<U::kRelu>);
   table.add("Sigmoid", import_unary<U::kSigmoid>);
@@ -112,9 +124,10 @@ void add_activations(ImporterTable& table) {
     const Unary op{U::kHardSigmoid, n.real("alpha", 0.2f), n.real("beta", 0.5f)};
     n.bind(0, b.add(op, n.input(0)));
   });
-  table.add("Gelu", [](OnnxNode& n, Builder& b) {
-    const bool tanh = n.choice("approximate", {"none", "tanh"}) == 1;
-    n.bind(0, Term{b, n.input(0)}.apply(tanh ? U::kGeluTanh : U::kGelu));
+  table.add("Gelu", [](OnnxNode& n, Builder& b) { n.bind(0, gelu(n, b)); });
+  table.add("GeGLU", [](OnnxNode& n, Builder& b) { bind_gated(n, gelu(n, b)); });
+  table.add("SwiGLU", [](OnnxNode& n, Builder& b) {
+    bind_gated(n, swish({b, n.input(0)}, n.real("alpha", 1)));
   });
   table.add("Swish",
             [](OnnxNode& n, Builder& b) { n.bind(0, swish({b, n.input(0)}, n.real("alpha", 1))); });
@@ -153,10 +166,12 @@ void add_functions(ImporterTable& table) {
   table.add("Cosh", import_unary<U::kCosh>);
   table.add("Erf", import_unary<U::kErf>);
   table.add("Exp", import_unary<U::kExp>);
+  table.add("Expm1", import_unary<U::kExpm1>);
   table.add("Floor", import_unary<U::kFloor>);
   table.add("IsInf", import_is_inf);
   table.add("IsNaN", import_unary<U::kIsNan>);
   table.add("Log", import_unary<U::kLog>);
+  table.add("Log1p", import_unary<U::kLog1p>);
   table.add("Neg", import_unary<U::kNeg>);
   table.add("Not", import_unary<U::kNot>);
   table.add("Reciprocal", import_unary<U::kReciprocal>);

@@ -6,6 +6,7 @@
 namespace pippin::onnx {
 
 void add_attention_importers(ImporterTable& table);
+void add_branch_importers(ImporterTable& table);
 void add_control_importers(ImporterTable& table);
 void add_detection_importers(ImporterTable& table);
 void add_elementwise_importers(ImporterTable& table);
@@ -13,8 +14,10 @@ void add_fused_importers(ImporterTable& table);
 void add_generator_importers(ImporterTable& table);
 void add_index_importers(ImporterTable& table);
 void add_layout_importers(ImporterTable& table);
+void add_linear_attention_importers(ImporterTable& table);
 void add_matmul_importers(ImporterTable& table);
 void add_norm_importers(ImporterTable& table);
+void add_packing_importers(ImporterTable& table);
 void add_quantized_importers(ImporterTable& table);
 void add_random_importers(ImporterTable& table);
 void add_recurrent_importers(ImporterTable& table);

@@ -61,12 +61,14 @@ Value activate(OnnxNode& n, Term x, Floats parameters) {
 }
 
 void import_fused_conv(OnnxNode& n, Builder& b) {
+  n.keep_roundings();
   const Value x = n.input(0), weight = n.input(1);
   const Term y{b, conv(b, read_conv(n, x, weight), x, weight, n.optional_input(2))};
   n.bind(0, activate(n, add_if_present(y, n.optional_input(3)), n.reals("activation_params")));
 }
 
 void import_fused_gemm(OnnxNode& n, Builder& b) {
+  if (n.real("alpha", 1) == 1) n.keep_roundings();
   const Term y{b, gemm(n, b, n.input(0), n.input(1), n.optional_input(2))};
   n.bind(0, activate(n, y, {n.real("activation_alpha", 0), n.real("activation_beta", 0)}));
 }

@@ -14,8 +14,9 @@ void import_constant(OnnxNode& n, Builder&) {
 }
 
 void import_range(OnnxNode& n, Builder& b) {
-  const Term start = as_scalar(b, n.input(0)), limit = as_scalar(b, n.input(1));
-  const Term delta = as_scalar(b, n.input(2));
+  n.ignore("stash_type");  // Half floats are always counted in f32.
+  const auto operand = [&](int index) { return widened(b, as_scalar(b, n.input(index))); };
+  const Term start = operand(0), limit = operand(1), delta = operand(2);
   const DType dtype = start.value.dtype();
   require_at_run_time(b, delta.apply(BinaryKind::kNotEqual, 0.0), "a Range's step cannot be 0");
 
@@ -32,7 +33,7 @@ void import_range(OnnxNode& n, Builder& b) {
   }
   const Term positions = iota(b, count, dtype);
   const Term offsets = uniform_value(delta) == 1.0 ? positions : positions * delta;
-  n.bind(0, uniform_value(start) == 0.0 ? offsets : offsets + start);
+  n.bind(0, (uniform_value(start) == 0.0 ? offsets : offsets + start).cast(n.input(0).dtype()));
 }
 
 }  // namespace

@@ -8,8 +8,24 @@
 namespace pippin::onnx {
 namespace {
 
-ScatterMode scatter_mode(OnnxNode& n) {
-  return static_cast<ScatterMode>(n.choice("reduction", {"none", "add", "mul", "min", "max"}));
+// `op` is ScatterElements or ScatterNd.
+template <class Scatter>
+void bind_scatter(OnnxNode& n, Builder& b, Scatter op) {
+  const Value x = n.input(0), indices = n.input(1), updates = n.input(2);
+  constexpr int kMean = 5;
+  const int reduction = n.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
+  op.mode = reduction == kMean ? ScatterMode::kAdd : static_cast<ScatterMode>(reduction);
+  if (reduction != kMean) return n.bind(0, b.add(op, x, indices, updates));
+
+  require(x.dtype() != DType::kBool, "it cannot take a mean of bools");
+  const bool averages_floats = is_float(x.dtype());
+  const DType whole = is_unsigned(x.dtype()) ? DType::kU64 : DType::kI64;
+  const DType wide = averages_floats ? widened(b, x).value.dtype() : whole;
+  const Term sums{b, b.add(op, b.cast(x, wide), indices, b.cast(updates, wide))};
+  const Value counts =
+      b.add(op, b.full(x.shape(), 1, wide), indices, b.full(updates.shape(), 1, wide));
+  n.bind(0, sums.apply(averages_floats ? BinaryKind::kDiv : BinaryKind::kFloorDiv, counts)
+                .cast(x.dtype()));
 }
 
 // i64[count, rank].
@@ -24,9 +40,7 @@ void import_gather(OnnxNode& n, Builder& b) {
 }
 
 void import_scatter_elements(OnnxNode& n, Builder& b) {
-  const Value x = n.input(0);
-  const ScatterElements op{n.axis("axis", 0, x), scatter_mode(n)};
-  n.bind(0, b.add(op, x, n.input(1), n.input(2)));
+  bind_scatter(n, b, ScatterElements{n.axis("axis", 0, n.input(0))});
 }
 
 void import_one_hot(OnnxNode& n, Builder& b) {
@@ -136,9 +150,7 @@ void add_index_importers(ImporterTable& table) {
     const Value x = n.input(0);
     n.bind(0, b.add(GatherNd{n.axis("batch_dims", 0, x)}, x, n.input(1)));
   });
-  table.add("ScatterND", [](OnnxNode& n, Builder& b) {
-    n.bind(0, b.add(ScatterNd{scatter_mode(n)}, n.input(0), n.input(1), n.input(2)));
-  });
+  table.add("ScatterND", [](OnnxNode& n, Builder& b) { bind_scatter(n, b, ScatterNd{}); });
   table.add("NonZero", [](OnnxNode& n, Builder& b) {
     const Value x = n.input(0);  // A scalar counts as a vector, as in NumPy and ONNX Runtime.
     n.bind(0, b.transpose(true_positions(b, x.rank() == 0 ? b.reshape(x, {1}) : x), {1, 0}));

@@ -59,28 +59,11 @@ void import_flatten(OnnxNode& n, Builder& b) {
   n.bind(0, b.reshape(x, {shape.before(axis).element_count(), shape.from(axis).element_count()}));
 }
 
-// Without axes the rank depends on the sizes, so a dynamic axis is taken not to be 1.
-Ints unit_axes(Builder& b, Value x) {
-  Ints axes;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (x.dim(axis) == 1) {
-      axes.push_back(axis);
-    } else if (may_equal(x.dim(axis), 1)) {
-      require_at_run_time(
-          b, size_as(b, x.dim(axis), DType::kI64).apply(BinaryKind::kNotEqual, 1.0),
-          fmt::format("a Squeeze without axes would drop the dynamic axis {} of {}\n"
-                      "  help: name the axes to squeeze, or fix that size to 1 in "
-                      "the model",
-                      axis, x.type()));
-    }
-  }
-  return axes;
-}
-
 void import_squeeze(OnnxNode& n, Builder& b) {
   const Value x = n.input(0);
   const Value axes = n.optional_operand("axes", 1);
-  if (const std::optional<Ints> known = axes ? known_ints(axes) : unit_axes(b, x)) {
+  if (!axes) return squeeze_unit_axes(n, b, x);
+  if (const std::optional<Ints> known = known_ints(axes)) {
     return n.bind(0, squeeze(b, x, normalize_axes(*known, x.rank())));
   }
   const int rank = x.rank() - list_length(axes, "axes");
@@ -147,7 +130,8 @@ void add_layout_importers(ImporterTable& table) {
     n.bind(0, depth_to_space(b, n.input(0, 4), n.count("blocksize"), channels_first));
   });
   table.add("SpaceToDepth", [](OnnxNode& n, Builder& b) {
-    n.bind(0, space_to_depth(b, n.input(0, 4), n.count("blocksize"), false));
+    const bool channels_first = n.choice("mode", {"DCR", "CRD"}) == 1;
+    n.bind(0, space_to_depth(b, n.input(0, 4), n.count("blocksize"), channels_first));
   });
 }
 

@@ -114,8 +114,11 @@ void import_lp_normalization(OnnxNode& n, Builder& b) {
 
 void import_mean_variance_normalization(OnnxNode& n, Builder& b) {
   const Term x = widened(b, n.input(0));
-  const Moments m = moments(x, normalize_axes(n.integers("axes", Ints{0, 2, 3}), x.value.rank()));
-  n.bind(0, ((x - m.mean) / (m.variance.apply(UnaryKind::kSqrt) + 1e-9)).cast(n.input(0).dtype()));
+  const int rank = x.value.rank();
+  const Ints axes = n.has("axes") ? n.integers("axes", axis_range(0, rank)) : Ints{0, 2, 3};
+  const Moments m = moments(x, normalize_axes(axes, rank));
+  const Term divisor = m.variance.apply(UnaryKind::kSqrt) + n.real("epsilon", 1e-9f);
+  n.bind(0, ((x - m.mean) / divisor).cast(n.input(0).dtype()));
 }
 
 void bind_negative_log_likelihood(OnnxNode& n, Builder& b, Value log_probabilities) {

@@ -13,6 +13,12 @@ std::optional<Ints> known_ints(Value values) {
   return dims && dims->is_static() ? std::optional(dims->to_ints()) : std::nullopt;
 }
 
+Data as_data(const Values& values) {
+  Data data;
+  for (const Value value : values) data.push_back({value});
+  return data;
+}
+
 int64_t static_size(const Dim& size, std::string_view what) {
   require(size.is_static(),
           "{} must be fixed, but is {}\n  help: export the model with that size static", what,

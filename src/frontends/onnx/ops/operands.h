@@ -10,6 +10,8 @@
 
 namespace pippin::onnx {
 
+Data as_data(const Values& values);
+
 // The elements of an integer tensor, if they are known numbers.
 std::optional<Ints> known_ints(Value values);
 
@@ -62,6 +64,9 @@ Conv read_conv(OnnxNode& n, Value x, Value weight);
 // These read the attributes of the operator that they are named after.
 Value average_pool(OnnxNode& n, Builder& b, Value x);
 Value gemm(OnnxNode& n, Builder& b, Value x, Value weight, Value bias);
+
+// Drops the axes of x that are 1 when the model runs, and binds the result or ends the graph.
+void squeeze_unit_axes(OnnxNode& n, Builder& b, Value x);
 
 Value global_pool(Builder& b, ReduceKind kind, Value x);
 Term swish(Term x, float alpha);

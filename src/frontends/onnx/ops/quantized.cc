@@ -46,6 +46,7 @@ Value zero_point(OnnxNode& n, Builder& b, int index, DType dtype) {
 }
 
 void import_quantize(OnnxNode& n, Builder& b) {
+  n.keep_roundings();
   n.ignore("saturate");  // It concerns only the 8-bit floats.
   const DType precision = n.dtype("precision", n.input(1).dtype());
   const int64_t stated = n.integer("output_dtype", 0);
@@ -61,6 +62,7 @@ void import_quantize(OnnxNode& n, Builder& b) {
 }
 
 void import_dequantize(OnnxNode& n, Builder& b) {
+  n.keep_roundings();
   const Value x = n.input(0), scale = n.input(1);
   const Value y = apply_as_stated(n, b, Dequantize{}, x, scale, zero_point(n, b, 2, x.dtype()));
   n.bind(0, b.cast(y, n.dtype("output_dtype", scale.dtype())));
@@ -133,6 +135,7 @@ Value unpack(Builder& b, Value bytes, int64_t bits) {
 }
 
 void import_matmul_n_bits(OnnxNode& n, Builder& b) {
+  n.keep_roundings();
   const int64_t depth = n.count("K"), width = n.count("N"), bits = n.count("bits", 4);
   const int64_t block = n.count("block_size"), blocks = ceil_div(depth, block);
   n.ignore("accuracy_level");  // It allows less precision than Pippin uses.

@@ -25,6 +25,7 @@ Value normal(OnnxNode& n, Builder& b, const TensorType& type) {
 }
 
 Value uniform(OnnxNode& n, Builder& b, const TensorType& type) {
+  n.keep_roundings();
   const double low = n.real("low", 0), high = n.real("high", 1);
   const Term noise = widened(b, uniform_noise(b, type.shape, type.dtype, read_seed(n)));
   return (noise * (high - low) + low).cast(type.dtype);

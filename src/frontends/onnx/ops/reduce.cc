@@ -1,5 +1,7 @@
 #include "frontends/onnx/ops/families.h"
 #include "frontends/onnx/ops/operands.h"
+#include "ir/compose/control.h"
+#include "ir/ops/index.h"
 
 namespace pippin::onnx {
 namespace {
@@ -98,6 +100,38 @@ void bind_cumulative(OnnxNode& n, Builder& b, CumulativeKind kind) {
   n.bind(0, b.reshape(b.add(op, known ? x : isolate_axis(b, x, axis)), x.shape()));
 }
 
+// Combines each element with the one `distance` before it, where there is one.
+Value add_earlier_logs(Builder& b, Value logs, int axis, Value distance) {
+  const Term earlier = iota(b, logs.dim(axis)) - distance;
+  const Term other{b, b.add(Gather{axis}, logs, earlier.apply(BinaryKind::kMax, 0.0).value)};
+  const Term larger = other.apply(BinaryKind::kMax, logs);
+  const Term gap = other.apply(BinaryKind::kMin, logs) - larger;
+  const Term sum = larger + gap.apply(UnaryKind::kExp).apply(UnaryKind::kLog1p);
+  const Term exists{b, along_axis(b, earlier >= 0, axis, logs.rank())};
+  return exists.select(larger.apply(UnaryKind::kIsInf).select(larger, sum), logs);
+}
+
+// No one shift keeps every prefix's exponentials in range, so prefixes double in length instead.
+void import_log_cum_sum_exp(OnnxNode& n, Builder& b) {
+  const Value x = n.input(0);
+  const int axis = n.axis("axis", 0, x);
+  const Dim& length = x.dim(axis);
+  Value logs = widened(b, x);
+  if (length.is_static()) {
+    for (int64_t distance = 1; distance < length.value(); distance *= 2) {
+      logs = add_earlier_logs(b, logs, axis, b.dim(distance));
+    }
+  } else {
+    logs =
+        build_loop(b, {}, {}, {logs, b.dim(1)}, [&](Builder& body, Value, const Values& carried) {
+          const Term next = Term{body, carried[1]} * 2;
+          return Values{next < body.dim(length),
+                        add_earlier_logs(body, carried[0], axis, carried[1]), next};
+        })[0];
+  }
+  n.bind(0, b.cast(logs, x.dtype()));
+}
+
 void import_top_k(OnnxNode& n, Builder& b) {
   const Value x = n.input(0);
   n.ignore("sorted");  // Any order is allowed when it is 0.
@@ -124,6 +158,7 @@ void add_reduce_importers(ImporterTable& table) {
   table.add("CumSum", [](OnnxNode& n, Builder& b) { bind_cumulative(n, b, CumulativeKind::kSum); });
   table.add("CumProd",
             [](OnnxNode& n, Builder& b) { bind_cumulative(n, b, CumulativeKind::kProd); });
+  table.add("LogCumSumExp", import_log_cum_sum_exp);
   table.add("TopK", import_top_k);
 }
 

@@ -8,7 +8,7 @@ namespace pippin::onnx {
 namespace {
 
 void bind_sequence(OnnxNode& n, int output, Values items) {
-  n.bind(output, Datum{.sequence = std::move(items)});
+  n.bind(output, Datum{.sequence = std::make_shared<Values>(std::move(items))});
 }
 
 // The position in an input, or `last` without one.
@@ -78,13 +78,20 @@ void import_sequence_at(OnnxNode& n, Builder& b) {
 }
 
 void import_sequence_insert(OnnxNode& n, Builder& b) {
-  Datum result = n.datum(0);
-  if (result.sequence && !n.optional_input(2)) {
-    result.sequence->push_back(n.input(1));
-  } else {
-    const int64_t position = position_in(n, b, 2, std::ssize(n.sequence(0)));
-    result.sequence->insert(result.sequence->begin() + position, n.input(1));
-  }
+  // Only appending is possible without knowing what a loop's earlier turns have added.
+  const Datum& given = n.datum(0);
+  const int64_t position = given.sequence && !n.optional_input(2)
+                               ? std::ssize(*given.sequence)
+                               : position_in(n, b, 2, std::ssize(n.sequence(0)));
+  Datum result = n.take_sequence();
+  result.sequence->insert(result.sequence->begin() + position, n.input(1));
+  n.bind(0, std::move(result));
+}
+
+void import_sequence_erase(OnnxNode& n, Builder& b) {
+  const int64_t position = position_in(n, b, 1, std::ssize(n.sequence(0)) - 1);
+  Datum result = n.take_sequence();
+  result.sequence->erase(result.sequence->begin() + position);
   n.bind(0, std::move(result));
 }
 
@@ -125,11 +132,7 @@ void add_sequence_importers(ImporterTable& table) {
     n.bind(0, b.dim(stacked ? stacked.dim(0) : std::ssize(n.sequence(0))));
   });
   table.add("SequenceInsert", import_sequence_insert);
-  table.add("SequenceErase", [](OnnxNode& n, Builder& b) {
-    Values items = n.sequence(0);
-    items.erase(items.begin() + position_in(n, b, 1, std::ssize(items) - 1));
-    bind_sequence(n, 0, std::move(items));
-  });
+  table.add("SequenceErase", import_sequence_erase);
   table.add("Optional", [](OnnxNode& n, Builder&) {
     n.ignore("type");
     n.bind(0, n.datum(0));

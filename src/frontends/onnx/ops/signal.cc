@@ -143,8 +143,10 @@ void add_signal_importers(ImporterTable& table) {
   table.add("STFT", import_stft);
   table.add("MelWeightMatrix", import_mel_weight_matrix);
   table.add("HannWindow", [](OnnxNode& n, Builder& b) { bind_cosine_window(n, b, 0.5, 0.5); });
-  table.add("HammingWindow",
-            [](OnnxNode& n, Builder& b) { bind_cosine_window(n, b, 25.0 / 46, 21.0 / 46); });
+  table.add("HammingWindow", [](OnnxNode& n, Builder& b) {
+    if (n.opset() < 29) return bind_cosine_window(n, b, 25.0 / 46, 21.0 / 46);
+    bind_cosine_window(n, b, n.real("alpha", 0.54f), n.real("beta", 0.46f));
+  });
   table.add("BlackmanWindow",
             [](OnnxNode& n, Builder& b) { bind_cosine_window(n, b, 0.42, 0.5, 0.08); });
 }

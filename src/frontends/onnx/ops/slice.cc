@@ -105,7 +105,7 @@ void import_split(OnnxNode& n, Builder& b) {
 }
 
 void import_pad(OnnxNode& n, Builder& b) {
-  const Value x = n.input(0);
+  Value x = n.input(0);
   const Value pads = as_list(b, n.operand(n.opset() < 2 ? "paddings" : "pads", 1));
   const Value value = n.optional_operand("value", 2), axes = n.optional_input(3);
   const auto mode = static_cast<PadMode>(n.choice("mode", {"constant", "reflect", "edge", "wrap"}));
@@ -119,7 +119,15 @@ void import_pad(OnnxNode& n, Builder& b) {
   const Value slots =
       axes ? concatenate(b, {positions, Term{b, positions} + x.rank()}, 0) : Value{};
   const Value all = spread_over_axes(b, pads, slots, b.full({2 * x.rank()}, 0, DType::kI64));
-  const Shape amounts = read_sizes(b, all, -Dim::kUnbounded);
+  Shape amounts = read_sizes(b, all, -Dim::kUnbounded);
+  if (mode != PadMode::kConstant) {  // What is cropped away is not repeated.
+    Shape crops;
+    for (Dim& amount : amounts) {
+      crops.push_back(min(amount, 0));
+      amount = max(amount, 0);
+    }
+    x = pad(b, x, crops.before(x.rank()), crops.from(x.rank()));
+  }
   n.bind(0, pad(b, x, amounts.before(x.rank()), amounts.from(x.rank()), mode,
                 value ? as_scalar(b, value).cast(x.dtype()) : Value{}));
 }

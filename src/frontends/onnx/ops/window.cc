@@ -144,16 +144,11 @@ void import_max_unpool(OnnxNode& n, Builder& b) {
     shape[axis + 2] = window_span(op.window, axis, op.kernel[axis], x.dim(axis + 2)) -
                       op.window.pads_before[axis] - op.window.pads_after[axis];
   }
+  if (const Value stated = n.optional_input(2)) shape = read_sizes(b, stated);
+  require(shape.rank() == x.rank(), "output_shape {} does not fit {}", shape, x.type());
   const Value zeros = b.full({shape.element_count()}, 0, x.dtype());
-  const Value result = b.reshape(
-      b.add(ScatterElements{}, zeros, as_list(b, n.input(1)).value, flatten(b, x)), shape);
-  const Value stated = n.optional_input(2);
-  if (!stated) return n.bind(0, result);
-  // The indices still count in the inferred shape: the stated one only adds zeros.
-  Shape growth = read_sizes(b, stated);
-  require(growth.rank() == x.rank(), "output_shape {} does not fit {}", growth, x.type());
-  for (int axis = 0; axis < x.rank(); ++axis) growth[axis] = growth[axis] - shape[axis];
-  n.bind(0, pad(b, result, Shape(x.rank(), Dim(0)), growth));
+  const Value flat = b.add(ScatterElements{}, zeros, as_list(b, n.input(1)).value, flatten(b, x));
+  n.bind(0, b.reshape(flat, shape));
 }
 
 // A transposed convolution whose kernels each put one element of a block in its place.
@@ -205,6 +200,21 @@ Value global_pool(Builder& b, ReduceKind kind, Value x) {
 Value average_pool(OnnxNode& n, Builder& b, Value x) {
   Pool op = read_pool(n, x, PoolKind::kAverage);
   op.count_padding = n.flag("count_include_pad");
+  // ONNX's reference counts what a last window hangs over as padding, and ONNX Runtime does not.
+  // PyTorch sides with the latter, which settles it for the pools that PyTorch has.
+  const bool is_dilated = op.window.dilations != Ints(op.kernel.size(), 1);
+  if (op.count_padding && op.ceil_mode && is_dilated) {
+    Pool whole_windows = op;
+    whole_windows.ceil_mode = false;
+    const Term sizes{b, b.dims(op.infer(x.type()).shape)};
+    const Value agree =
+        sizes.apply(BinaryKind::kEqual, b.dims(whole_windows.infer(x.type()).shape));
+    require_at_run_time(
+        b, reduce(b, ReduceKind::kMin, agree, {0}, false),
+        "a dilated AveragePool that counts its padding has a last window that hangs over it: "
+        "ONNX and ONNX Runtime disagree on its divisor\n"
+        "  help: pad the input so that the windows fit, and leave out ceil_mode");
+  }
   return b.add(op, x);
 }
 
