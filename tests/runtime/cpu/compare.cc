@@ -5,6 +5,7 @@
 #include "base/thread_pool.h"
 #include "eval/interpreter.h"
 #include "ir/text.h"
+#include "runtime/cpu/vector_widths.h"
 #include "runtime/cpu/weight_cache.h"
 
 namespace pippin::test {
@@ -24,6 +25,17 @@ Tensors poisoned(Tensors inputs) {
   return inputs;
 }
 
+std::string steps_with(const cpu::Kernels& kernels, const Graph& graph, int threads) {
+  Tensors outputs;
+  Bindings bindings;
+  std::vector<cpu::StepProfile> steps;
+  cpu::Executor(graph, shared_pool(threads), std::make_shared<cpu::WeightCache>(kernels))
+      .run(random_inputs(graph), outputs, bindings, &steps);
+  std::string names;
+  for (const auto& step : steps) names += (names.empty() ? "" : "; ") + step.kernel;
+  return names;
+}
+
 }  // namespace
 
 void expect_fast(const std::string& text, double tolerance, const Tensors& given) {
@@ -31,7 +43,11 @@ void expect_fast(const std::string& text, double tolerance, const Tensors& given
   const Graph graph = parse_graph(text);
   const Tensors inputs = given.empty() ? random_inputs(graph) : given;
   const Tensors expected = eval::run(graph, inputs);
-  for (const cpu::Kernels& kernels : cpu::supported_kernels()) {
+  std::vector<cpu::Kernels> tables(cpu::supported_kernels().begin(),
+                                   cpu::supported_kernels().end());
+  const cpu::Kernels& widest = stand_in_kernels().front();
+  if (tables.front().lanes < widest.lanes) tables.push_back(widest);
+  for (const cpu::Kernels& kernels : tables) {
     const auto weights = std::make_shared<cpu::WeightCache>(kernels);
     for (const int threads : {1, 3}) {
       SCOPED_TRACE(fmt::format("{} on {}", kernels.name, count_of(threads, "thread")));
@@ -52,13 +68,12 @@ void expect_fast(const std::string& text, double tolerance, const Tensors& given
 
 std::string steps_of(const std::string& text, int threads) {
   const Graph graph = parse_graph(text);
-  Tensors outputs;
-  Bindings bindings;
-  std::vector<cpu::StepProfile> steps;
-  cpu::Executor(graph, shared_pool(threads)).run(random_inputs(graph), outputs, bindings, &steps);
-  std::string names;
-  for (const auto& step : steps) names += (names.empty() ? "" : "; ") + step.kernel;
-  return names;
+  const std::string here = steps_with(cpu::supported_kernels().front(), graph, threads);
+  for (const cpu::Kernels& kernels : stand_in_kernels()) {
+    EXPECT_EQ(steps_with(kernels, graph, threads), here) << "with " << kernels.name << ":\n"
+                                                         << text;
+  }
+  return here;
 }
 
 Tensors run_on(cpu::Executor& executor, const Tensors& inputs) {

@@ -10,11 +10,13 @@
 
 namespace pippin::test {
 
-// Runs a graph in text form with every kernel table that this machine supports, on one thread and
-// on three. No step may fall back on a reference kernel. Inputs are random unless given.
+// Runs a graph in text form with every kernel table that this machine supports and with the widest
+// stand-in, on one thread and on three.
+// No step may fall back on a reference kernel. Inputs are random unless given.
 void expect_fast(const std::string& text, double tolerance = 1e-5, const Tensors& inputs = {});
 
-// The kernels of the steps that run the graph, as in "transpose; conv + relu".
+// The kernels of the steps that run the graph, as in "transpose; conv + relu". The test fails
+// unless they are the same at every vector width, so what it expects holds on every processor.
 std::string steps_of(const std::string& text, int threads = 1);
 
 Tensors run_on(cpu::Executor& executor, const Tensors& inputs);

@@ -1,6 +1,8 @@
 #include <gtest/gtest.h>
 
-#include "runtime/cpu/kernels/kernels.h"
+#include <algorithm>
+
+#include "runtime/cpu/vector_widths.h"
 
 namespace pippin::test {
 namespace {
@@ -16,6 +18,16 @@ TEST(CpuKernels, UseTheProcessorsVectors) {
 #else
   GTEST_SKIP() << "only portable code is built for this processor: " << fastest.name;
 #endif
+}
+
+TEST(CpuKernels, EachTableHasAStandIn) {
+  for (const cpu::Kernels& real : cpu::supported_kernels()) {
+    const auto plans_alike = [&](const cpu::Kernels& other) {
+      return other.lanes == real.lanes && other.panel_vectors == real.panel_vectors &&
+             other.max_panel_vectors == real.max_panel_vectors && other.tile_rows == real.tile_rows;
+    };
+    EXPECT_TRUE(std::ranges::any_of(stand_in_kernels(), plans_alike)) << real.name;
+  }
 }
 
 }  // namespace
