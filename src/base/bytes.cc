@@ -28,17 +28,16 @@ Bytes Bytes::map_file(const std::string& path) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) fail("cannot open it: {}", std::strerror(errno));
+  const std::unique_ptr<const int, void (*)(const int*)> closer(
+      &descriptor, [](const int* open_file) { close(*open_file); });
   InputGuard::note(path);
   struct stat status = {};
   const bool regular = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
-  const size_t size = regular ? status.st_size : 0;
-  const std::shared_ptr<const void> pages = size > 0 ? map_pages(descriptor, size) : nullptr;
-  const int map_error = errno;
-  close(descriptor);
   require(regular, "it is {}, not a file",
           S_ISDIR(status.st_mode) ? "a folder" : "a pipe or device");
+  const size_t size = status.st_size;
   if (size == 0) return {};
-  if (!pages) fail("cannot map its {}: {}", byte_size(size), std::strerror(map_error));
+  const std::shared_ptr<const void> pages = map_pages(descriptor, size, path);
   return {{static_cast<const char*>(pages.get()), size}, pages};
 }
 

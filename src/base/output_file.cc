@@ -14,6 +14,7 @@
 
 #include "base/input_guard.h"
 #include "base/interrupts.h"
+#include "base/mapped_pages.h"
 #include "base/permissions.h"
 #include "base/quote_path.h"
 #include "base/require.h"
@@ -187,6 +188,7 @@ void StagedOutput::commit() {
          quote_path(destination_), quote_path(final_name(error.path1())), error.code().message());
   }
   throw_if_interrupted();
+  require_unchanged_files();
   const char* staged = staged_.c_str();
   const char* destination = destination_.c_str();
   if (std::rename(staged, destination) == 0) return;

@@ -7,6 +7,7 @@
 
 #include "base/input_guard.h"
 #include "base/interrupts.h"
+#include "base/mapped_pages.h"
 #include "base/out_of_memory.h"
 #include "base/require.h"
 #include "cli/commands.h"
@@ -19,6 +20,7 @@ int main(int argc, const char* const* argv) {
     return status;
   };
   defer_interrupts_while_writing();
+  watch_mapped_files(kBadInput);
   std::signal(SIGXFSZ, SIG_IGN);  // A file size limit is then an error, like a full disk.
   try {
     const InputGuard inputs;
@@ -38,6 +40,7 @@ int main(int argc, const char* const* argv) {
     }
     commands.push_back(doctor_command(argc > 0 ? argv[0] : "pippin"));
     const Status status = dispatch(commands, argc, argv);
+    require_unchanged_files();
     require(std::fflush(stdout) == 0, "cannot write to standard output");
     return status;
   } catch (const Error& error) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/mapped_pages.h"
 #include "base/output_file.h"
 #include "base/require.h"
 #include "ir/ops/core.h"
@@ -72,6 +73,7 @@ struct Program::State {
   std::vector<Partitions> partitions;
   std::vector<Stages> stages;
   std::shared_ptr<cpu::WeightCache> weights = cpu::make_weight_cache();
+  std::optional<WatchedFile> file;  // Set if the weights lie in a file that others can write to.
 };
 
 Program::Program(Model model) {
@@ -84,15 +86,26 @@ Program::Program(Model model, std::vector<Partitions> partitions)
     : state_(std::make_shared<State>(std::move(model), std::move(partitions))) {}
 
 Program Program::load(const std::string& path) {
+  // Copying more than this would show in an app's start-up time.
+  const PrivateCopies copies(/*largest=*/16 << 20);
   return with_place([&] { return printable(path); },
                     [&] { return from_bytes(Bytes::map_file(path)); });
 }
 
-Program Program::from_bytes(const Bytes& bytes) { return read_program(bytes); }
+Program Program::from_bytes(const Bytes& bytes) {
+  Program program = read_program(bytes);
+  program.state_->file = file_mapped_at(bytes.data());
+  return program;
+}
+
+void Program::require_unchanged_file() const {
+  if (state_->file) state_->file->require_unchanged();
+}
 
 bool Program::has_signature(std::string_view bytes) { return bytes.starts_with(kProgramSignature); }
 
 void Program::save(const std::string& path) const {
+  require_unchanged_file();
   StagedOutput output(path);
   FileWriter file(output.path());
   write_program(*this, file);

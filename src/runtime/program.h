@@ -52,10 +52,12 @@ class Program {
   // What sessions share. A function that is all on the CPU runs whole, and has no stages.
   const Stages& stages(int function = 0) const;
   const std::shared_ptr<cpu::WeightCache>& weight_cache() const;
+  // Throws if the weights are mapped in place, and their file has been written to.
+  void require_unchanged_file() const;
 
  private:
   struct State;
-  std::shared_ptr<const State> state_;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace pippin
