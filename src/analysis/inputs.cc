@@ -4,6 +4,8 @@
 #include <cmath>
 #include <filesystem>
 #include <random>
+#include <unordered_map>
+#include <unordered_set>
 
 #include "base/require.h"
 #include "compiler/shapes.h"
@@ -26,13 +28,14 @@ std::string describe_inputs(const Function& function) {
   return text;
 }
 
+[[noreturn]] void refuse_input_name(const Function& function, std::string_view name) {
+  fail("there is no input {}\n  help: {}", quote(name), describe_inputs(function));
+}
+
 size_t input_index(const Function& function, std::string_view name) {
   const auto inputs = function.inputs();
-  const auto found = std::find_if(inputs.begin(), inputs.end(),
-                                  [&](const NamedValue& input) { return input.name == name; });
-  if (found == inputs.end()) {  // Every Python call comes here, and `require` would format first.
-    fail("there is no input {}\n  help: {}", quote(name), describe_inputs(function));
-  }
+  const auto found = std::ranges::find(inputs, name, &NamedValue::name);
+  if (found == inputs.end()) refuse_input_name(function, name);
   return found - inputs.begin();
 }
 
@@ -106,19 +109,22 @@ void bind_compiled_sizes(const LoadedModel& loaded, const Function& function, Bi
   }
 }
 
-// Integers are 0 or 1, which suits masks and flags, unless they index a table.
-int64_t integer_limit(const Graph& graph, Value input) {
-  int64_t limit = Dim::kUnbounded;
-  std::vector<bool> holds_input(graph.value_count());
-  holds_input[input.id()] = true;
-  for (const Node node : graph.nodes()) {
-    if (node.as<Reshape>() || node.as<Cast>() || node.as<Slice>())
-      holds_input[node.result().id()] = holds_input[node.input(0).id()];
-    const Gather* gather = node.as<Gather>();
-    if (!gather || !holds_input[node.input(1).id()]) continue;
-    limit = std::min(limit, std::max<int64_t>(node.input(0).dim(gather->axis).lower_bound(), 1));
+// By value. Integers are 0 or 1, which suits masks and flags, unless they index a table.
+Ints integer_limits(const Graph& graph) {
+  Ints limits(graph.value_count(), Dim::kUnbounded);
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    const auto lower = [&](int input, int64_t limit) {
+      int64_t& known = limits[node->input(input).id()];
+      known = std::min(known, limit);
+    };
+    if (node->as<Reshape>() || node->as<Cast>() || node->as<Slice>()) {
+      lower(0, limits[node->result().id()]);
+    } else if (const Gather* gather = node->as<Gather>()) {
+      lower(1, std::max<int64_t>(node->input(0).dim(gather->axis).lower_bound(), 1));
+    }
   }
-  return limit == Dim::kUnbounded ? 2 : limit;
+  std::ranges::replace(limits, Dim::kUnbounded, 2);
+  return limits;
 }
 
 // The input's sizes, with -1 for those that the picture decides.
@@ -207,12 +213,51 @@ std::pair<std::string, std::string> split_argument(const Function& function,
   return {"", argument};
 }
 
-const NamedValue& first_missing(const Function& function, const NamedTensors& given) {
+// The first `count` inputs that no tensor is named after.
+std::vector<const NamedValue*> missing_inputs(const Function& function, const NamedTensors& given,
+                                              size_t count) {
+  std::unordered_set<std::string_view> names;
+  for (const NamedTensor& tensor : given) names.insert(tensor.name);
+  std::vector<const NamedValue*> missing;
   for (const NamedValue& input : function.inputs()) {
-    const auto is_it = [&](const NamedTensor& tensor) { return tensor.name == input.name; };
-    if (std::none_of(given.begin(), given.end(), is_it)) return input;
+    if (!names.contains(input.name)) missing.push_back(&input);
+    if (missing.size() == count) return missing;
   }
   fail("there are too many inputs\n  help: {}", describe_inputs(function));
+}
+
+const NamedValue& first_missing(const Function& function, const NamedTensors& given) {
+  return *missing_inputs(function, given, 1).front();
+}
+
+void name_the_nameless(const Function& function, NamedTensors& given) {
+  const size_t count = std::ranges::count(given, "", &NamedTensor::name);
+  if (count == 0) return;
+  const std::vector<const NamedValue*> missing = missing_inputs(function, given, count);
+  auto next = missing.begin();
+  for (NamedTensor& tensor : given) {
+    if (tensor.name.empty()) tensor.name = (*next++)->name;
+  }
+}
+
+// For each tensor, the position of its input.
+std::vector<size_t> input_positions(const Function& function, const NamedTensors& given) {
+  const auto inputs = function.inputs();
+  std::unordered_map<std::string_view, size_t> by_name;  // Only made if the order differs.
+  std::vector<size_t> positions;
+  for (const NamedTensor& tensor : given) {
+    size_t position = positions.size();
+    if (position >= inputs.size() || inputs[position].name != tensor.name) {
+      if (by_name.empty()) {
+        for (size_t i = 0; i < inputs.size(); ++i) by_name.emplace(inputs[i].name, i);
+      }
+      const auto found = by_name.find(tensor.name);
+      if (found == by_name.end()) refuse_input_name(function, tensor.name);
+      position = found->second;
+    }
+    positions.push_back(position);
+  }
+  return positions;
 }
 
 }  // namespace
@@ -279,9 +324,11 @@ std::vector<ShapeRequest> bounding_shapes(const Function& function, const Tensor
 
 Tensors conform_inputs(const Function& function, NamedTensors given, Notes& notes) {
   Tensors inputs(function.inputs().size());
-  for (NamedTensor& tensor : given) {
-    if (tensor.name.empty()) tensor.name = first_missing(function, given).name;
-    const size_t index = input_index(function, tensor.name);
+  name_the_nameless(function, given);
+  const std::vector<size_t> positions = input_positions(function, given);
+  for (size_t i = 0; i < given.size(); ++i) {
+    const NamedTensor& tensor = given[i];
+    const size_t index = positions[i];
     if (inputs[index].defined()) fail("input {} is given twice", quote(tensor.name));
     const NamedValue& input = function.inputs()[index];
     inputs[index] = conform_dtype(input, conform_shape(input, tensor.tensor), notes);
@@ -306,6 +353,7 @@ Tensors seeded_inputs(const LoadedModel& loaded, const Function& function,
   }
   bind_compiled_sizes(loaded, function, sizes);
 
+  const Ints limits = integer_limits(function.graph);
   std::mt19937 bits(1);  // The standard fixes this engine's output, but no distribution's.
   Tensors inputs;
   for (const auto& [name, input] : function.inputs()) {
@@ -323,7 +371,7 @@ Tensors seeded_inputs(const LoadedModel& loaded, const Function& function,
     const bool pixels =
         loaded.model().metadata.contains(std::string(coreml::kImageKeyPrefix) + name);
     const bool floats = is_float(input.dtype()) && !pixels;
-    const int64_t limit = pixels ? 256 : floats ? 0 : integer_limit(function.graph, input);
+    const int64_t limit = pixels ? 256 : floats ? 0 : limits[input.id()];
     std::vector<double> values(element_count(shape.to_ints()));
     for (double& value : values) {
       value =
