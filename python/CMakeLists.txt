@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS
                     binding/arrays.cc binding/declared_shapes.cc binding/module.cc
-                    binding/session.cc binding/tools.cc)
+                    binding/native_call.cc binding/session.cc binding/tools.cc)
 target_link_libraries(_core PRIVATE pippin_cli pippin_fmt pippin_protozero)
 install(TARGETS _core LIBRARY DESTINATION pippin COMPONENT python EXCLUDE_FROM_ALL)
 

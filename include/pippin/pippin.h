@@ -80,9 +80,14 @@ const PippinTensor* pippin_input_types(const PippinSession* session, size_t* cou
 const PippinTensor* pippin_output_types(const PippinSession* session, size_t* count);
 
 // Inputs go by name if they have names, and otherwise by position. They are not copied, and not
-// used after the call. The outputs last until the session's next run.
+// used after the call. The outputs last until the session's next run, and each has memory of its
+// own.
 bool pippin_run(PippinSession* session, const PippinTensor* inputs, size_t input_count,
                 const PippinTensor** outputs, size_t* output_count);
+
+// Makes the run in progress, if there is one, fail before its next step, with the state as it was.
+// Any thread may call this, and so may a signal handler.
+void pippin_cancel(PippinSession* session);
 
 void pippin_reset_state(PippinSession* session);
 

@@ -10,6 +10,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "base/tensor.h"
+#include "native_call.h"
 
 namespace pippin::python {
 
@@ -19,7 +20,7 @@ using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using NamedArrays = std::vector<std::pair<std::string, Array>>;
 // For every argument that names a file: unlike a std::string, it takes a name that is not UTF-8.
 using Path = std::filesystem::path;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using WithoutGil = nb::call_guard<NativeCall>;
 
 // Views of the arrays, which must outlive them.
 NamedTensors borrow(const NamedArrays& arrays);

@@ -1,5 +1,6 @@
 // The module, and what it tells of a loaded model.
 #include "analysis/load.h"
+#include "base/mapped_pages.h"
 #include "base/out_of_memory.h"
 #include "base/version.h"
 #include "binding.h"
@@ -42,6 +43,11 @@ nb::tuple describe_function(const LoadedModel& loaded, const std::string& name) 
                         nesting(function.input_structure), nesting(function.output_structure));
 }
 
+LoadedModel load_path(const Path& path) {
+  const PrivateCopies copies;  // Other libraries save by writing over the old file.
+  return load_model(path.native());
+}
+
 void bind_file(nb::module_& module) {
   nb::class_<LoadedModel>(module, "File")
       .def_prop_ro("format",
@@ -66,10 +72,10 @@ void bind_file(nb::module_& module) {
                    })
       .def("describe", describe_function);
 
-  module.def("load_path", [](const Path& path) { return load_model(path.native()); }, WithoutGil());
+  module.def("load_path", load_path, WithoutGil());
   module.def("load_bytes", [](const nb::bytes& contents, const std::string& name) {
     const std::string_view bytes(contents.c_str(), contents.size());
-    const nb::gil_scoped_release released;
+    const NativeCall call;
     return load_model(Bytes(std::string(bytes)), name);
   });
 }
@@ -82,16 +88,23 @@ int run_command_line(const std::vector<Path>& arguments) {
 
 void bind_module(nb::module_& module) {
   const nb::exception<Error> error(module, "Error", PyExc_ValueError);
-  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
-    try {
-      std::rethrow_exception(thrown);
-    } catch (const std::bad_alloc&) {
-      PyErr_SetString(PyExc_MemoryError, kOutOfMemory);
-    }
-  });
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* error_type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const std::bad_alloc&) {
+          PyErr_SetString(PyExc_MemoryError, kOutOfMemory);
+        } catch (const Cancelled& cancelled) {
+          // What a signal handler raised is already set.
+          if (!PyErr_Occurred())
+            PyErr_SetString(static_cast<PyObject*>(error_type), cancelled.what());
+        }
+      },
+      error.ptr());
   module.attr("version") = to_python(version());
   module.def("main", run_command_line, WithoutGil());
   module.def("supports_op", [](const std::string& target) { return torch::supports_op(target); });
+  bind_native_calls(module);
   bind_file(module);
   bind_declared_shapes(module);
   bind_session(module);

@@ -1,12 +1,11 @@
 #include "runtime/session.h"
 
 #include <atomic>
-#include <chrono>
-#include <mutex>
-#include <thread>
 
 #include "analysis/inputs.h"
 #include "analysis/simulator.h"
+#include "base/require.h"
+#include "base/turns.h"
 #include "binding.h"
 #include "runtime/apple/delegates.h"
 
@@ -29,36 +28,43 @@ struct RunOptions {
   }
 };
 
-// Marks a session as in use. A fork waits until none is: its child would inherit locks that no
-// thread is left to release, and half-made plans.
-class Running {
- public:
-  Running() {
-    const std::lock_guard lock(gate);
-    ++count;
-  }
-  Running(const Running&) = delete;
-  Running& operator=(const Running&) = delete;
-  ~Running() { --count; }
-
-  static void pause_all() {
-    gate.lock();
-    while (count > 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
-  }
-  static void resume_all() { gate.unlock(); }
-
- private:
-  static inline std::mutex gate;
-  static inline std::atomic<int> count = 0;
+// While it is set, the calls that were given it stop.
+struct StopFlag {
+  std::atomic<bool> is_set = false;
 };
 
-// Calls run without the GIL, so they take turns here.
+// Refuses a call that a signal handler makes from within another on the same session, which would
+// wait for itself.
+class NotReentered {
+ public:
+  explicit NotReentered(const void* session) : session_(session) {
+    for (const NotReentered* call = outer_; call; call = call->outer_) {
+      require(call->session_ != session,
+              "a signal handler cannot use the model whose call it has interrupted\n"
+              "  help: raise an exception from the handler, which ends the call");
+    }
+    innermost = this;
+  }
+  NotReentered(const NotReentered&) = delete;
+  NotReentered& operator=(const NotReentered&) = delete;
+  ~NotReentered() { innermost = outer_; }
+
+ private:
+  static inline thread_local const NotReentered* innermost = nullptr;
+
+  const void* session_;
+  const NotReentered* outer_ = innermost;
+};
+
+// Calls run without the GIL, so they take turns here. The child of a fork may find one paused
+// between two steps; its own calls start afresh, as they would after a cancelled one.
 class SharedSession {
  public:
   SharedSession(const LoadedModel& loaded, const RunOptions& options)
       : path_(loaded.path), session_(runnable(loaded), options.resolve()) {}
 
-  nb::list run(const NamedArrays& arrays) {
+  nb::list run(const NamedArrays& arrays, const StopFlag* stop) {
+    const CancelScope scope([stop] { return stop && stop->is_set; });
     const Tensors outputs = in_turn([&] {
       return about_file(path_, [&] {
         Notes ignored;
@@ -87,15 +93,15 @@ class SharedSession {
  private:
   template <class Work>
   std::invoke_result_t<Work> in_turn(const Work& work) {
-    const nb::gil_scoped_release released;
-    const Running running;
-    const std::lock_guard lock(mutex_);
+    const NotReentered once(this);
+    const NativeCall call;
+    const auto turn = turns_.take();
     return work();
   }
 
   std::string path_;
   Session session_;
-  std::mutex mutex_;
+  Turns turns_;
 };
 
 std::vector<std::string> available_backends() {
@@ -115,13 +121,16 @@ void bind_session(nb::module_& module) {
       .def_ro("function", &RunOptions::function)
       .def_rw("compute_units", &RunOptions::compute_units)
       .def_rw("cache_folder", &RunOptions::cache_folder);
+  nb::class_<StopFlag>(module, "StopFlag")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "is_set", [](const StopFlag& flag) { return flag.is_set.load(); },
+          [](StopFlag& flag, bool value) { flag.is_set = value; });
   nb::class_<SharedSession>(module, "Session")
       .def(nb::init<const LoadedModel&, const RunOptions&>(), WithoutGil())
-      .def("run", &SharedSession::run)
+      .def("run", &SharedSession::run, nb::arg(), nb::arg().none())
       .def("reset_state", &SharedSession::reset_state)
       .def("placements", &SharedSession::placements);
-  module.def("pause_runs", Running::pause_all, WithoutGil());
-  module.def("resume_runs", Running::resume_all);
   module.def("available_backends", available_backends);
 }
 

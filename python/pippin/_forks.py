@@ -6,7 +6,9 @@ import threading
 from pippin import _core
 
 os.register_at_fork(
-    before=_core.pause_runs, after_in_parent=_core.resume_runs, after_in_child=_core.resume_runs
+    before=_core.before_fork,
+    after_in_parent=_core.after_fork_in_parent,
+    after_in_child=_core.after_fork_in_child,
 )
 
 

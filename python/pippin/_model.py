@@ -109,8 +109,10 @@ class Model:
                 flat[info.name] = picture_pixels(flat[info.name], colors, info)
         return {info.name: array for info, array in zip(self.outputs, self._run(flat))}
 
-    def _run(self, flat: Mapping[str, Any]) -> list[NDArray[Any]]:
-        return self._session.run(self._interface.arrays(flat))
+    def _run(
+        self, flat: Mapping[str, Any], stop: _core.StopFlag | None = None
+    ) -> list[NDArray[Any]]:
+        return self._session.run(self._interface.arrays(flat), stop)
 
     def reset_state(self) -> None:
         """Puts the buffers that calls have changed back as they were."""

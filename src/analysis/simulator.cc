@@ -1,10 +1,10 @@
 #include "analysis/simulator.h"
 
-#include <algorithm>
-#include <mutex>
+#include <unordered_map>
 
 #include "base/require.h"
 #include "base/thread_pool.h"
+#include "base/turns.h"
 #include "frontends/coreml/import.h"
 #include "mil/package.h"
 #include "runtime/cpu/executor.h"
@@ -12,12 +12,13 @@
 namespace pippin {
 namespace {
 
-// Every partition shares these threads, as it would share a device.
+// Every partition shares these threads and this memory, as it would share a device.
 struct Device {
   explicit Device(int threads) : pool(std::make_shared<ThreadPool>(threads)) {}
 
-  std::mutex in_use;
+  Turns turns;
   std::shared_ptr<ThreadPool> pool;
+  std::shared_ptr<cpu::Workspace> workspace = std::make_shared<cpu::Workspace>();
 };
 
 // For each feature, the position of its port. Core ML goes by name, so this does too.
@@ -25,12 +26,13 @@ std::vector<size_t> match_ports(const std::vector<NamedValue>& features,
                                 const std::vector<Port>& ports) {
   require(features.size() == ports.size(), "the model has {} where {} were expected",
           count_of(std::ssize(features), "feature"), ports.size());
+  std::unordered_map<std::string_view, size_t> by_name;
+  for (size_t i = 0; i < ports.size(); ++i) by_name.emplace(ports[i].name, i);
   std::vector<size_t> positions;
   for (const NamedValue& feature : features) {
-    const auto port = std::find_if(ports.begin(), ports.end(),
-                                   [&](const Port& p) { return p.name == feature.name; });
-    require(port != ports.end(), "the model has an unexpected feature {}", quote(feature.name));
-    positions.push_back(port - ports.begin());
+    const auto port = by_name.find(feature.name);
+    require(port != by_name.end(), "the model has an unexpected feature {}", quote(feature.name));
+    positions.push_back(port->second);
   }
   return positions;
 }
@@ -44,7 +46,7 @@ class SimulatedModel final : public Executable {
         graph_(model_.functions.at(0).graph),
         input_ports_(match_ports(graph_.inputs(), variant.inputs)),
         output_ports_(match_ports(graph_.outputs(), variant.outputs)),
-        executor_(graph_, device_->pool) {}
+        executor_(graph_, device_->pool, cpu::make_weight_cache(), device_->workspace) {}
 
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Bindings&) override {
     Tensors features;
@@ -53,7 +55,8 @@ class SimulatedModel final : public Executable {
     bind_inputs(graph_, features, bindings);
 
     Tensors results;
-    const std::lock_guard lock(device_->in_use);
+    for (const size_t port : output_ports_) results.push_back(std::move(outputs[port]));
+    const auto turn = device_->turns.take();
     executor_.run(features, results, bindings);
     for (size_t i = 0; i < results.size(); ++i) outputs[output_ports_[i]] = std::move(results[i]);
   }

@@ -3,7 +3,6 @@
 // waits only for tasks that have begun, never for a worker to wake up or to get a core.
 #include "base/thread_pool.h"
 
-#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -24,6 +23,7 @@
 
 #include "base/ints.h"
 #include "base/require.h"
+#include "base/turns.h"
 
 namespace pippin {
 namespace {
@@ -53,14 +53,6 @@ bool wait_awake(const Ready& ready) {
     if (waited > kAwakeTime) return false;
     if (waited > kSpinTime) std::this_thread::yield();
   }
-}
-
-// Changes in the child of a fork, which has none of its parent's threads.
-int process_generation() {
-  static std::atomic<int> generation = 0;
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(nullptr, nullptr, [] { ++generation; });
-  return generation.load(std::memory_order_relaxed);
 }
 
 // The tasks [begin, end) that nobody has taken, in one word and on a cache line of their own.

@@ -1,5 +1,6 @@
 #include "eval/interpreter.h"
 
+#include "base/cancellation.h"
 #include "base/require.h"
 #include "eval/bound_sizes.h"
 #include "eval/evaluate.h"
@@ -99,6 +100,7 @@ Tensors run(const Graph& graph, std::span<const Tensor> inputs, Bindings binding
   std::vector<int> uses_seen(graph.value_count());
   size_t next_input = 0;
   for (const Node node : graph.nodes()) {
+    throw_if_cancelled();
     Tensors operands;
     for (const Value input : node.inputs()) {
       operands.push_back(values[input.id()]);

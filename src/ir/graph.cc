@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/cancellation.h"
 #include "base/require.h"
 #include "ir/limits.h"
 #include "ir/ops/core.h"
@@ -194,6 +195,7 @@ Graph Graph::clone() const {
 }
 
 Node Graph::append(Op op, Values inputs, SourceRef source) {
+  throw_if_cancelled();  // Every reader and pass comes here, so none needs a check of its own.
   Types input_types;
   input_types.reserve(inputs.size());
   for (const Value input : inputs) {

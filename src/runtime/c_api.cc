@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <new>
 
 #include "base/out_of_memory.h"
@@ -87,6 +88,18 @@ Tensor borrow(const PippinTensor& given) {
   return tensor;
 }
 
+// Whether an input starts within one of the results.
+bool feeds_back(const NamedTensors& inputs, const NamedTensors& results) {
+  std::vector<const std::byte*> starts;
+  for (const NamedTensor& input : inputs) starts.push_back(input.tensor.stored_bytes());
+  std::ranges::sort(starts);
+  return std::ranges::any_of(results, [&](const NamedTensor& result) {
+    const std::byte* begin = result.tensor.bytes();
+    const auto first = std::ranges::lower_bound(starts, begin);
+    return first != starts.end() && std::less()(*first, begin + result.tensor.byte_size());
+  });
+}
+
 const PippinTensor* list_of(const TypeList* types, size_t* count) {
   if (count) *count = types ? types->tensors.size() : 0;
   return types ? types->tensors.data() : nullptr;
@@ -145,17 +158,13 @@ bool pippin_run(PippinSession* session, const PippinTensor* inputs, size_t input
     require(input_count <= declared.size(), "the model takes {}, not {}",
             count_of(std::ssize(declared), "input"), input_count);
     NamedTensors named;
-    bool feeds_back = false;
     for (size_t i = 0; i < input_count; ++i) {
       const char* name = inputs[i].name ? inputs[i].name : declared[i].name;
       named.push_back({name, with_place([&] { return "input " + quote(name); },
                                         [&] { return borrow(inputs[i]); })});
-      for (const NamedTensor& last : session->results) {
-        feeds_back |= shares_memory(named.back().tensor, last.tensor);
-      }
     }
     // Letting go of the last results lets the session reuse their memory.
-    if (!feeds_back) session->results.clear();
+    if (!feeds_back(named, session->results)) session->results.clear();
     session->results = session->session.run(named);
 
     session->outputs.clear();
@@ -168,6 +177,10 @@ bool pippin_run(PippinSession* session, const PippinTensor* inputs, size_t input
     *output_count = session->outputs.size();
     return true;
   });
+}
+
+void pippin_cancel(PippinSession* session) {
+  if (session) session->session.cancel();
 }
 
 void pippin_reset_state(PippinSession* session) {

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/cancellation.h"
 #include "base/require.h"
+#include "runtime/stages.h"
 
 namespace pippin {
 namespace {
@@ -14,6 +16,8 @@ std::optional<std::string> failure_of(const Body& body) {
   try {
     body();
     return std::nullopt;
+  } catch (const Cancelled&) {
+    throw;
   } catch (const std::exception& error) {
     return error.what();
   } catch (...) {
@@ -21,24 +25,16 @@ std::optional<std::string> failure_of(const Body& body) {
   }
 }
 
+struct ClearsOnExit {
+  Tensors& tensors;
+  ~ClearsOnExit() { std::fill(tensors.begin(), tensors.end(), Tensor()); }
+};
+
 bool is_within(const Tensor& tensor, int64_t limit) {
   for (int64_t i = 0; i < tensor.size(); ++i) {
     if (std::abs(tensor.at(i)) > static_cast<double>(limit)) return false;
   }
   return true;
-}
-
-void reuse_or_allocate(Tensor& tensor, DType dtype, const Ints& shape) {
-  if (tensor.defined() && tensor.is_unique() && tensor.dtype() == dtype &&
-      tensor.shape() == shape) {
-    return;
-  }
-  tensor = Tensor::empty(dtype, shape);
-}
-
-void convert_into(Tensor& destination, const Tensor& source, DType dtype, const Ints& shape) {
-  reuse_or_allocate(destination, dtype, shape);
-  source.read(0, source.size(), dtype, destination.mutable_bytes());
 }
 
 bool serves(const Variant& variant, const Bindings& bindings) {
@@ -91,14 +87,18 @@ bool can_stand_for(const Tensor& tensor, DType dtype) {
 }  // namespace
 
 DelegateRunner::DelegateRunner(const Delegate& delegate, const Graph& graph,
-                               std::span<const Variant> variants)
+                               std::span<const Variant> variants, SpareTensors& spares)
     : delegate_(delegate),
       graph_(graph),
       variants_(variants),
+      spares_(spares),
+      symbols_(mentioned_symbols(graph)),
       loaded_(variants.size()),
-      converted_inputs_(graph.inputs().size()),
       port_inputs_(graph.inputs().size()),
       port_outputs_(graph.outputs().size()) {
+  for (const Variant& variant : variants) {
+    for (const Variant::SizeRange& range : variant.sizes) symbols_.insert(range.symbol);
+  }
   load(0);
 }
 
@@ -136,6 +136,30 @@ std::optional<std::string> DelegateRunner::prepare(const Bindings& bindings) {
   return loaded_[variant_].failure;
 }
 
+bool DelegateRunner::has_sizes(const Bindings& bindings) const {
+  return sizes_ && std::ranges::all_of(symbols_, [&](const std::string& symbol) {
+           const auto last = sizes_->find(symbol), now = bindings.find(symbol);
+           if (last == sizes_->end()) return now == bindings.end();
+           return now != bindings.end() && now->second == last->second;
+         });
+}
+
+void DelegateRunner::note_sizes(const Bindings& bindings) {
+  sizes_.reset();
+  refusal_ = prepare(bindings);
+  Bindings own;
+  for (const std::string& symbol : symbols_) {
+    if (const auto found = bindings.find(symbol); found != bindings.end()) own.insert(*found);
+  }
+  sizes_ = std::move(own);
+}
+
+void DelegateRunner::convert_into(Tensor& destination, const Tensor& source, DType dtype,
+                                  const Ints& shape) {
+  spares_.provide(destination, dtype, shape);
+  source.read(0, source.size(), dtype, destination.mutable_bytes());
+}
+
 std::optional<std::string> DelegateRunner::pass_inputs(std::span<const Tensor> inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Tensor& input = inputs[i];
@@ -153,23 +177,19 @@ std::optional<std::string> DelegateRunner::pass_inputs(std::span<const Tensor> i
       return fmt::format("its input {} holds a value outside the range of {}",
                          quote(graph_.inputs()[i].name), dtype);
     }
-    convert_into(converted_inputs_[i], input, dtype, input_port_shapes_[i]);
-    port_inputs_[i] = converted_inputs_[i];
+    convert_into(port_inputs_[i], input, dtype, input_port_shapes_[i]);
   }
   return std::nullopt;
 }
 
-// A result that needs no conversion is written straight into the caller's tensor.
-void DelegateRunner::offer_outputs(Tensors& outputs) {
-  outputs.resize(port_outputs_.size());
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!port_outputs_[i].defined()) port_outputs_[i] = std::move(outputs[i]);
-    reuse_or_allocate(port_outputs_[i], variants_[variant_].outputs[i].dtype,
-                      output_port_shapes_[i]);
+void DelegateRunner::offer_outputs() {
+  for (size_t i = 0; i < port_outputs_.size(); ++i) {
+    spares_.provide(port_outputs_[i], variants_[variant_].outputs[i].dtype, output_port_shapes_[i]);
   }
 }
 
 std::optional<std::string> DelegateRunner::take_outputs(Tensors& outputs) {
+  outputs.resize(port_outputs_.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
     Tensor& result = port_outputs_[i];
     const auto& [name, value] = graph_.outputs()[i];
@@ -192,22 +212,20 @@ std::optional<std::string> DelegateRunner::take_outputs(Tensors& outputs) {
 
 std::optional<std::string> DelegateRunner::run(std::span<const Tensor> inputs, Tensors& outputs,
                                                const Bindings& bindings) {
-  if (sizes_ != bindings) {
-    sizes_.reset();
-    refusal_ = prepare(bindings);
-    sizes_ = bindings;
-  }
+  if (!has_sizes(bindings)) note_sizes(bindings);
   if (refusal_) return refusal_;
 
   std::optional<std::string> refusal;
   const auto failure = failure_of([&] {
+    const ClearsOnExit clears{port_inputs_};  // They may be the caller's, even if this throws.
     refusal = pass_inputs(inputs);
     if (refusal) return;
-    offer_outputs(outputs);
+    offer_outputs();
     loaded_[variant_].executable->run(port_inputs_, port_outputs_, bindings);
     refusal = take_outputs(outputs);
+    spares_.recycle(port_inputs_);
   });
-  std::fill(port_inputs_.begin(), port_inputs_.end(), Tensor());
+  spares_.recycle(port_outputs_);
   if (failure) return fmt::format("{} failed: {}", delegate_.name(), *failure);
   return refusal;
 }

@@ -3,11 +3,13 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "runtime/delegate.h"
+#include "runtime/spare_tensors.h"
 
 namespace pippin {
 
@@ -17,13 +19,13 @@ class DelegateRunner {
  public:
   // Loads the first variant; the others wait until their sizes arrive. The arguments must outlive
   // the runner.
-  DelegateRunner(const Delegate& delegate, const Graph& graph, std::span<const Variant> variants);
+  DelegateRunner(const Delegate& delegate, const Graph& graph, std::span<const Variant> variants,
+                 SpareTensors& spares);
 
   // Why the first variant did not load, if it did not.
   const std::optional<std::string>& load_failure() const { return loaded_.front().failure; }
 
-  // Returns why the CPU must run this call, or nothing if `outputs` now holds the results. It
-  // reuses the tensors there, as the CPU executor does.
+  // Returns why the CPU must run this call, or nothing if `outputs` now holds the results.
   std::optional<std::string> run(std::span<const Tensor> inputs, Tensors& outputs,
                                  const Bindings& bindings);
 
@@ -38,14 +40,18 @@ class DelegateRunner {
 
   void load(size_t variant);
   std::optional<std::string> prepare(const Bindings& bindings);
-  const Ints& port_shape(const Ints& shape);  // Valid until the next call.
+  bool has_sizes(const Bindings& bindings) const;
+  void note_sizes(const Bindings& bindings);
+  void convert_into(Tensor& destination, const Tensor& source, DType dtype, const Ints& shape);
   std::optional<std::string> pass_inputs(std::span<const Tensor> inputs);
-  void offer_outputs(Tensors& outputs);
+  void offer_outputs();
   std::optional<std::string> take_outputs(Tensors& outputs);
 
   const Delegate& delegate_;
   const Graph& graph_;
   std::span<const Variant> variants_;
+  SpareTensors& spares_;
+  std::set<std::string> symbols_;  // Those that the graph or a variant mentions.
   std::vector<Loaded> loaded_;
 
   // What follows from the sizes of the last call.
@@ -56,8 +62,7 @@ class DelegateRunner {
   std::vector<Ints> output_port_shapes_;
   std::vector<Ints> output_shapes_;
 
-  Ints port_shape_;
-  Tensors converted_inputs_;
+  // Empty between calls.
   Tensors port_inputs_;
   Tensors port_outputs_;
 };

@@ -1,10 +1,12 @@
 #include "runtime/session.h"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <deque>
 #include <optional>
 #include <set>
+#include <unordered_map>
 
 #include "base/require.h"
 #include "base/thread_pool.h"
@@ -30,9 +32,11 @@ struct Step {
   std::string delegate_name;
   std::unique_ptr<cpu::Executor> cpu;  // Made when it is first needed.
 
+  std::vector<int> dying_slots;  // Those that no later step or output needs.
+
+  // Empty between runs.
   Tensors inputs;
-  // With state, one run's outputs are the next one's inputs, so runs alternate between two sets.
-  Tensors outputs[2];
+  Tensors outputs;
 };
 
 std::vector<int> ids_of(const Values& values) {
@@ -66,8 +70,10 @@ struct Session::State {
         index(program.function_index(options.function)),
         function(program.model().functions[index]),
         state(function.initial_state),
+        old_state(state.size()),
         slots(function.graph.value_count()) {
     require(options.threads >= 0, "a session cannot have {} threads", options.threads);
+    program.require_unchanged_file();
     std::vector<const Delegate*> delegates;
     for (const Partition& partition : program.partitions(index)) {
       placements.push_back({.compiled_for = partition.backend});
@@ -78,7 +84,26 @@ struct Session::State {
     } else {  // As one graph, the CPU can fuse and plan across the cuts.
       add_step(function.graph, ids_of(function.graph.inputs()), ids_of(function.graph.outputs()));
     }
+    find_dying_slots();
+    for (const NamedValue& input : function.inputs()) {
+      input_positions.emplace(input.name, input_positions.size());
+    }
   }
+
+  void find_dying_slots() {
+    std::vector<bool> needed(slots.size());
+    for (const NamedValue& output : function.graph.outputs()) needed[output.value.id()] = true;
+    for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+      for (const std::vector<int>* touched : {&step->input_slots, &step->output_slots}) {
+        for (const int slot : *touched) {
+          if (!needed[slot]) step->dying_slots.push_back(slot);
+          needed[slot] = true;
+        }
+      }
+    }
+  }
+
+  SpareTensors& spares() const { return workspace->spares; }
 
   Step& add_step(const Graph& graph, std::vector<int> inputs, std::vector<int> outputs) {
     Step& step = steps.emplace_back();
@@ -100,7 +125,8 @@ struct Session::State {
       step.partition = i;
       if (!delegates[i]) continue;
       step.delegate_name = delegates[i]->name();
-      step.delegate.emplace(*delegates[i], stage.graph, program.partitions(index)[i].variants);
+      step.delegate.emplace(*delegates[i], stage.graph, program.partitions(index)[i].variants,
+                            spares());
       place(step, step.delegate->load_failure());
     }
   }
@@ -184,7 +210,7 @@ struct Session::State {
 
   bool run_on_delegate(Step& step, Profile* profile) {
     const double begin = profile ? seconds_since_start() : 0;
-    const auto refusal = step.delegate->run(step.inputs, step.outputs[parity], bindings);
+    const auto refusal = step.delegate->run(step.inputs, step.outputs, bindings);
     place(step, refusal);
     if (refusal) return false;
     if (profile) {
@@ -200,13 +226,14 @@ struct Session::State {
   void run_on_cpu(Step& step, Profile* profile) {
     if (!pool) pool = std::make_shared<ThreadPool>(options.threads);
     if (!step.cpu) {
-      step.cpu = std::make_unique<cpu::Executor>(*step.graph, pool, program.weight_cache());
+      step.cpu =
+          std::make_unique<cpu::Executor>(*step.graph, pool, program.weight_cache(), workspace);
     }
-    if (!profile) return step.cpu->run(step.inputs, step.outputs[parity], bindings);
+    if (!profile) return step.cpu->run(step.inputs, step.outputs, bindings);
 
     const double begin = seconds_since_start();
     Profile part;
-    step.cpu->run(step.inputs, step.outputs[parity], bindings, &part);
+    step.cpu->run(step.inputs, step.outputs, bindings, &part);
     for (cpu::StepProfile& entry : part) {
       entry.start_seconds += begin;
       profile->push_back(std::move(entry));
@@ -214,27 +241,49 @@ struct Session::State {
   }
 
   void run_step(Step& step, Profile* profile) {
+    throw_if_cancelled();
     for (size_t i = 0; i < step.inputs.size(); ++i) step.inputs[i] = slots[step.input_slots[i]];
     const bool delegated = step.delegate && (!on_trial || backend_of(step) == on_trial);
     if (!delegated || !run_on_delegate(step, profile)) run_on_cpu(step, profile);
+    release(step.inputs);
     for (size_t i = 0; i < step.output_slots.size(); ++i) {
-      slots[step.output_slots[i]] = step.outputs[parity][i];
+      Tensor& slot = slots[step.output_slots[i]];
+      spares().recycle(slot);  // The whole graph may give one value twice.
+      slot = std::move(step.outputs[i]);
+    }
+    for (const int slot : step.dying_slots) spares().recycle(slots[slot]);
+  }
+
+  // Anything else that refers to its memory could change it, or be changed through it.
+  void make_unique(Tensor& tensor) const {
+    if (tensor.is_unique()) return;
+    Tensor copy;
+    spares().provide(copy, tensor.dtype(), tensor.shape());
+    tensor.read(0, tensor.size(), tensor.dtype(), copy.mutable_bytes());
+    tensor = std::move(copy);
+  }
+
+  void collect_outputs() {
+    const std::vector<NamedValue>& outputs = function.graph.outputs();
+    for (const NamedValue& output : outputs) results.push_back(slots[output.value.id()]);
+    for (const NamedValue& output : outputs) slots[output.value.id()] = Tensor();
+    const size_t visible = results.size() - state.size();
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Tensor* old = i < visible ? nullptr : &state[i - visible];
+      if (old && old->stored_bytes() == results[i].stored_bytes() &&
+          old->shape() == results[i].shape()) {
+        results[i] = *old;
+      } else {
+        make_unique(results[i]);
+      }
     }
   }
 
-  void collect_outputs(size_t input_count) {
-    for (const auto& [name, value] : function.graph.outputs()) {
-      const Tensor& output = slots[value.id()];
-      // The caller may change or free an input's memory once the run is over.
-      const bool borrowed =
-          std::any_of(arguments.begin(), arguments.begin() + input_count,
-                      [&](const Tensor& input) { return shares_memory(output, input); });
-      results.push_back(borrowed ? output.clone() : output);
-    }
-    if (state.empty()) return;
-    std::move(results.end() - state.size(), results.end(), state.begin());
+  // It cannot fail, so a run changes all of the state or none.
+  void advance_state() {
+    old_state.swap(state);
+    std::move(results.end() - std::ssize(state), results.end(), state.begin());
     results.resize(results.size() - state.size());
-    parity ^= 1;
   }
 
   void release_inputs() {
@@ -242,6 +291,7 @@ struct Session::State {
     for (const auto& [name, value] : function.graph.inputs()) slots[value.id()] = Tensor();
     for (Step& step : steps) {
       release(step.inputs);
+      release(step.outputs);
       for (const int slot : step.output_slots) slots[slot] = Tensor();
     }
   }
@@ -253,13 +303,20 @@ struct Session::State {
     }
     bind(inputs);
     const eval::DrawFrom noise(random_streams);
-    results.clear();  // Not earlier: `inputs` may be this very list.
+    spares().recycle(results);  // Not earlier: `inputs` may be this very list.
+    results.clear();
+    spares().recycle(old_state);
+    program.require_unchanged_file();
+    cancelled = false;
+    const CancelScope scope([this] { return cancelled.load(std::memory_order_relaxed); });
     try {
       for (Step& step : steps) run_step(step, profile);
     } catch (const Error& error) {
       fail("{}{}", error.what(), describe_open_inputs());
     }
-    collect_outputs(inputs.size());
+    collect_outputs();
+    program.require_unchanged_file();
+    advance_state();
   }
 
   // The sizes that the caller chose, which may be what a node could not take.
@@ -314,11 +371,14 @@ struct Session::State {
   const Function& function;
 
   std::shared_ptr<ThreadPool> pool;
+  std::shared_ptr<cpu::Workspace> workspace = std::make_shared<cpu::Workspace>();
   std::deque<Step> steps;
   std::vector<Placement> placements;
   Tensors state;
   eval::RandomStreams random_streams;
-  int parity = 0;
+  Tensors old_state;  // From before the last run. Its memory serves the next.
+  std::unordered_map<std::string_view, size_t> input_positions;
+  std::atomic<bool> cancelled = false;
   std::optional<Backend> on_trial;  // During the self-check, the only delegate in use.
 
   // Binding allocates, so it is skipped while the inputs keep their types.
@@ -344,6 +404,7 @@ Session::~Session() = default;
 
 const Program& Session::program() const { return state_->program; }
 const Function& Session::function() const { return state_->function; }
+void Session::cancel() { state_->cancelled = true; }
 const Tensors& Session::state() const { return state_->state; }
 void Session::reset_state() { state_->state = function().initial_state; }
 const std::vector<Placement>& Session::placements() const { return state_->placements; }
@@ -373,10 +434,9 @@ NamedTensors Session::run(const NamedTensors& inputs, Profile* profile) {
   };
   Tensors ordered(expected.size());
   for (const NamedTensor& input : inputs) {
-    const auto match = std::find_if(expected.begin(), expected.end(),
-                                    [&](const NamedValue& v) { return v.name == input.name; });
-    if (match == expected.end()) refuse(input.name, "is not one of the model's");
-    Tensor& place = ordered[match - expected.begin()];
+    const auto match = state_->input_positions.find(input.name);
+    if (match == state_->input_positions.end()) refuse(input.name, "is not one of the model's");
+    Tensor& place = ordered[match->second];
     if (place.defined()) refuse(input.name, "is given twice");
     place = input.tensor;
   }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/cancellation.h"
 #include "runtime/cpu/executor.h"
 #include "runtime/delegate.h"
 #include "runtime/program.h"
@@ -54,11 +55,16 @@ class Session {
 
   // Takes the inputs in order, with exactly the declared types. The list returned lasts until the
   // next run, which reuses its tensors, so that a repeated run allocates nothing. To keep a result,
-  // copy the Tensor: one that is still referred to is never overwritten.
+  // copy the Tensor: one that is still referred to is never overwritten. A result has memory of
+  // its own, which the caller may write to.
   const Tensors& run(std::span<const Tensor> inputs, Profile* profile = nullptr);
 
   // Takes the inputs by name, in any order.
   NamedTensors run(const NamedTensors& inputs, Profile* profile = nullptr);
+
+  // Makes the run in progress, if there is one, throw Cancelled before its next step. Any thread
+  // may call this, and so may a signal handler.
+  void cancel();
 
   // A run that throws leaves the state as it was.
   const Tensors& state() const;

@@ -1,7 +1,6 @@
 #include "runtime/stages.h"
 
 #include <algorithm>
-#include <functional>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -127,18 +126,32 @@ std::string_view display_name(Backend backend) {
   return kNames[static_cast<int>(backend)];
 }
 
-bool shares_memory(const Tensor& tensor, const Tensor& other) {
-  const std::byte* begin = other.stored_bytes();
-  const std::byte* end = begin + other.size() * size_of(other.stored_dtype());
-  return !std::less()(tensor.stored_bytes(), begin) && std::less()(tensor.stored_bytes(), end);
-}
-
 std::set<std::string> mentioned_symbols(const Graph& graph) {
   std::set<std::string> names;
   for (const Node node : graph.nodes()) {
     for (const Dim& symbol : node.op().symbols()) names.insert(symbol.name());
   }
   return names;
+}
+
+std::vector<Dim> symbols_in(const Graph& graph) {
+  std::unordered_set<std::string> seen;
+  std::vector<Dim> symbols;
+  for (const Node node : graph.nodes()) {
+    for (const Dim& symbol : node.op().symbols()) {
+      if (seen.insert(symbol.name()).second) symbols.push_back(symbol);
+    }
+  }
+  return symbols;
+}
+
+Bindings restricted(const Bindings& bindings, const std::vector<Dim>& symbols) {
+  Bindings some;
+  for (const Dim& symbol : symbols) {
+    if (const auto found = bindings.find(symbol.name()); found != bindings.end())
+      some.insert(*found);
+  }
+  return some;
 }
 
 void verify_partitions(const Graph& graph, const Partitions& partitions) {

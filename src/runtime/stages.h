@@ -13,11 +13,13 @@ namespace pippin {
 // "CPU", "Core ML", "MPSGraph".
 std::string_view display_name(Backend backend);
 
-// Whether the elements of `tensor` start among those of `other`.
-bool shares_memory(const Tensor& tensor, const Tensor& other);
-
 // The symbols in the input types and the attributes.
 std::set<std::string> mentioned_symbols(const Graph& graph);
+std::vector<Dim> symbols_in(const Graph& graph);
+
+// The bindings of these symbols. A part of a graph that copied them all would make the whole take
+// quadratic time.
+Bindings restricted(const Bindings& bindings, const std::vector<Dim>& symbols);
 
 struct Stage {
   Graph graph;  // It may mention symbols that the whole graph's inputs or an earlier stage decide.

@@ -1,23 +1,10 @@
 """Each of these changes its whole process, so it runs in a new one."""
 
-import os
-import subprocess
 import sys
 
 import pytest
-from support.cli import ROOT
 from support.onnx_models import floats, make_model, node, save
-
-
-def python(script, *arguments):
-    return subprocess.run(
-        [sys.executable, "-c", script, *arguments],
-        env={**os.environ, "PYTHONPATH": str(ROOT / "build" / "python")},
-        stdout=subprocess.PIPE,
-        text=True,
-        check=True,
-    ).stdout
-
+from support.processes import python
 
 FORKS = """
 import os, signal, sys, threading

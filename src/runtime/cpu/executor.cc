@@ -4,12 +4,14 @@
 #include <list>
 #include <map>
 
+#include "base/cancellation.h"
 #include "base/thread_pool.h"
 #include "eval/bound_sizes.h"
 #include "eval/fold.h"
 #include "eval/interpreter.h"
 #include "runtime/cpu/planner.h"
 #include "runtime/cpu/sections.h"
+#include "runtime/stages.h"
 
 namespace pippin::cpu {
 namespace {
@@ -20,14 +22,20 @@ constexpr size_t kMaxPlans = 8;
 struct Resources {
   std::shared_ptr<ThreadPool> pool;
   std::shared_ptr<WeightCache> weights;
-  Arena arena;
+  std::shared_ptr<Workspace> workspace;
 };
 
 class Runner {
  public:
+  explicit Runner(const Graph& graph) : symbols_(symbols_in(graph)) {}
   virtual ~Runner() = default;
+
+  const std::vector<Dim>& symbols() const { return symbols_; }
   virtual void run(std::span<const Tensor> inputs, Tensors& outputs, Bindings& bindings,
                    Profiler* profiler) = 0;
+
+ private:
+  std::vector<Dim> symbols_;
 };
 
 std::unique_ptr<Runner> make_runner(const Graph& graph, Resources& resources);
@@ -35,11 +43,8 @@ std::unique_ptr<Runner> make_runner(const Graph& graph, Resources& resources);
 // Runs a graph without dynamic nodes, from a plan for each of the most recent sets of sizes.
 class PlanCache : public Runner {
  public:
-  PlanCache(const Graph& graph, Resources& resources) : graph_(graph), resources_(resources) {
-    for (const Node& node : graph.nodes()) {
-      for (const Dim& symbol : node.op().symbols()) symbol.collect_symbols(symbols_);
-    }
-  }
+  PlanCache(const Graph& graph, Resources& resources)
+      : Runner(graph), graph_(graph), resources_(resources) {}
 
   void run(std::span<const Tensor> inputs, Tensors& outputs, Bindings& bindings,
            Profiler* profiler) override {
@@ -54,7 +59,7 @@ class PlanCache : public Runner {
     }
     Entry& entry = entries_.front();
     for (const Symbol& symbol : entry.symbols) bindings.try_emplace(symbol.name, symbol.value);
-    entry.plan.run(inputs, outputs, resources_.arena, *resources_.pool, profiler);
+    entry.plan.run(inputs, outputs, *resources_.workspace, *resources_.pool, profiler);
   }
 
  private:
@@ -84,14 +89,14 @@ class PlanCache : public Runner {
   };
 
   Entry make_entry(std::span<const Tensor> inputs, const Bindings& given) const {
-    Bindings bindings = given;
+    Bindings bindings = restricted(given, symbols());
     bind_inputs(graph_, inputs, bindings);
-    eval::require_bound(symbols_, bindings);
-    Entry entry{.plan = symbols_.empty()
+    eval::require_bound(symbols(), bindings);
+    Entry entry{.plan = symbols().empty()
                             ? plan(graph_)
                             : plan(eval::specialize(graph_, bindings, eval::fold_small))};
     for (const Tensor& input : inputs) entry.input_types.emplace_back(input.dtype(), input.shape());
-    for (const Dim& symbol : symbols_) {
+    for (const Dim& symbol : symbols()) {
       const std::string& name = symbol.name();
       entry.symbols.push_back({name, symbol.substitute(bindings), given.contains(name)});
     }
@@ -104,7 +109,6 @@ class PlanCache : public Runner {
 
   const Graph& graph_;
   Resources& resources_;
-  std::vector<Dim> symbols_;
   std::list<Entry> entries_;  // The most recently used first.
 };
 
@@ -112,7 +116,8 @@ class PlanCache : public Runner {
 class SectionRunner : public Runner {
  public:
   SectionRunner(const Graph& graph, Resources& resources)
-      : graph_(graph),
+      : Runner(graph),
+        graph_(graph),
         resources_(resources),
         sections_(split_into_sections(graph)),
         last_section_(graph.value_count(), -1) {
@@ -130,6 +135,7 @@ class SectionRunner : public Runner {
     for (size_t i = 0; i < inputs.size(); ++i) values[graph_.inputs()[i].value.id()] = inputs[i];
 
     for (int i = 0; i < sections_.size(); ++i) {
+      throw_if_cancelled();
       const Section& section = sections_[i];
       Tensors operands, results;
       for (const Value& value : section.inputs) operands.push_back(tensor_of(value));
@@ -163,9 +169,11 @@ class SectionRunner : public Runner {
   Tensors run_dynamic(Node node, const Tensors& operands, Bindings& bindings, Profiler* profiler) {
     const auto run_region = [&](const Graph& region, std::span<const Tensor> arguments,
                                 const Bindings& outer) {
+      throw_if_cancelled();  // The body of a loop may have no step.
       Tensors results;
-      Bindings inner = outer;
-      runner_for(region).run(arguments, results, inner, profiler);
+      Runner& runner = runner_for(region);
+      Bindings inner = restricted(outer, runner.symbols());
+      runner.run(arguments, results, inner, profiler);
       return results;
     };
     const double start = profiler ? profiler->seconds() : 0;
@@ -198,8 +206,8 @@ struct Executor::State {
 };
 
 Executor::Executor(const Graph& graph, std::shared_ptr<ThreadPool> pool,
-                   std::shared_ptr<WeightCache> weights)
-    : state_(new State{{std::move(pool), std::move(weights)}}) {
+                   std::shared_ptr<WeightCache> weights, std::shared_ptr<Workspace> workspace)
+    : state_(new State{{std::move(pool), std::move(weights), std::move(workspace)}}) {
   state_->runner = make_runner(graph, state_->resources);
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "runtime/cpu/workspace.h"
 
 namespace pippin {
 class ThreadPool;
@@ -32,12 +33,14 @@ class Executor {
  public:
   // The graph must outlive the executor.
   Executor(const Graph& graph, std::shared_ptr<ThreadPool> pool,
-           std::shared_ptr<WeightCache> weights = make_weight_cache());
+           std::shared_ptr<WeightCache> weights = make_weight_cache(),
+           std::shared_ptr<Workspace> workspace = std::make_shared<Workspace>());
   ~Executor();
 
   // `bindings` holds the symbols known from outside, and gains those that this run decides.
   // Tensors left in `outputs` by an earlier run are reused if nothing else refers to them, so a
-  // repeated run allocates nothing. Errors name the source node.
+  // repeated run allocates nothing. No output shares memory with anything. Errors name the source
+  // node.
   void run(std::span<const Tensor> inputs, Tensors& outputs, Bindings& bindings,
            std::vector<StepProfile>* profile = nullptr);
 

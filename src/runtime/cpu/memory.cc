@@ -6,6 +6,7 @@
 #include <map>
 #include <new>
 #include <queue>
+#include <set>
 
 #include "base/ints.h"
 #include "base/require.h"
@@ -19,40 +20,45 @@ class Gaps {
 
   // From the smallest gap that fits, or else from the top.
   int64_t take(int64_t bytes) {
-    auto best = gaps_.end();
-    for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
-      if (gap->second >= bytes && (best == gaps_.end() || gap->second < best->second)) best = gap;
+    if (const auto best = by_size_.lower_bound({bytes, 0}); best != by_size_.end()) {
+      const auto [size, offset] = *best;
+      remove(gaps_.find(offset));
+      if (size > bytes) add(offset + bytes, size - bytes);
+      return offset;
     }
-    if (best == gaps_.end()) {
-      best = give(top_, bytes);  // This joins a gap that ends at the top.
-      best->second = bytes;
-      top_ = best->first + bytes;
-    }
-    const auto [offset, size] = *best;
-    gaps_.erase(best);
-    if (size > bytes) gaps_[offset + bytes] = size - bytes;
+    const int64_t offset = top_ - remove_gap_before(top_);
+    top_ = offset + bytes;
     return offset;
   }
 
-  // Returns the gap that the range has become a part of.
-  std::map<int64_t, int64_t>::iterator give(int64_t offset, int64_t bytes) {
-    auto next = gaps_.lower_bound(offset);
-    if (next != gaps_.end() && next->first == offset + bytes) {
-      bytes += next->second;
-      next = gaps_.erase(next);
-    }
-    if (next != gaps_.begin()) {
-      const auto previous = std::prev(next);
-      if (previous->first + previous->second == offset) {
-        previous->second += bytes;
-        return previous;
-      }
-    }
-    return gaps_.emplace_hint(next, offset, bytes);
+  void give(int64_t offset, int64_t bytes) {
+    if (const auto next = gaps_.find(offset + bytes); next != gaps_.end()) bytes += remove(next);
+    const int64_t before = remove_gap_before(offset);
+    add(offset - before, before + bytes);
   }
 
  private:
+  void add(int64_t offset, int64_t bytes) {
+    gaps_.emplace(offset, bytes);
+    by_size_.emplace(bytes, offset);
+  }
+
+  // These two return the size of the gap.
+  int64_t remove(std::map<int64_t, int64_t>::iterator gap) {
+    const auto [offset, bytes] = *gap;
+    gaps_.erase(gap);
+    by_size_.erase({bytes, offset});
+    return bytes;
+  }
+  int64_t remove_gap_before(int64_t end) {
+    auto gap = gaps_.lower_bound(end);
+    if (gap == gaps_.begin()) return 0;
+    --gap;
+    return gap->first + gap->second == end ? remove(gap) : 0;
+  }
+
   std::map<int64_t, int64_t> gaps_;  // Size by offset.
+  std::set<std::pair<int64_t, int64_t>> by_size_;
   int64_t top_ = 0;
 };
 

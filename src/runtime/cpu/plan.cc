@@ -4,19 +4,10 @@
 #include <chrono>
 #include <numeric>
 
+#include "base/cancellation.h"
 #include "runtime/cpu/memory.h"
 
 namespace pippin::cpu {
-
-std::byte* Arena::reserve(int64_t bytes) {
-  if (bytes > bytes_) {
-    block_.reset();
-    bytes_ = -1;
-    block_ = allocate_block(bytes);
-    bytes_ = bytes;
-  }
-  return block_.get();
-}
 
 Profiler::Profiler(std::vector<StepProfile>& steps) : steps_(steps) { origin_ = seconds(); }
 
@@ -75,19 +66,14 @@ void Plan::place_buffers() {
   value_bytes_ = layout.bytes;
 }
 
-void Plan::run(std::span<const Tensor> inputs, Tensors& outputs, Arena& arena, ThreadPool& pool,
-               Profiler* profiler) {
+void Plan::run(std::span<const Tensor> inputs, Tensors& outputs, Workspace& workspace,
+               ThreadPool& pool, Profiler* profiler) {
   outputs.resize(outputs_.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const auto& [dtype, shape] = outputs_[i];
-    Tensor& output = outputs[i];
-    if (!output.defined() || !output.is_unique() || output.dtype() != dtype ||
-        output.shape() != shape) {
-      output = Tensor::empty(dtype, shape);
-    }
+    workspace.spares.provide(outputs[i], outputs_[i].dtype, outputs_[i].shape);
   }
 
-  std::byte* base = arena.reserve(arena_bytes_);
+  std::byte* base = workspace.arena.reserve(arena_bytes_);
   const auto address_of = [&](const Buffer& buffer) -> const std::byte* {
     switch (buffer.kind) {
       case Buffer::Kind::kArena: return base + buffer.position;
@@ -105,6 +91,7 @@ void Plan::run(std::span<const Tensor> inputs, Tensors& outputs, Arena& arena, T
                     scratch_floats_};
   const FlushDenormals flush;
   for (const Step& step : steps_) {
+    throw_if_cancelled();
     const double start = profiler ? profiler->seconds() : 0;
     with_place([&] { return step.place; }, [&] { step.run(frame); });
     if (profiler) profiler->record(step.source, step.kernel, step.flops, start);

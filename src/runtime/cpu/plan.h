@@ -7,6 +7,7 @@
 #include "runtime/cpu/executor.h"
 #include "runtime/cpu/step.h"
 #include "runtime/cpu/weight_cache.h"
+#include "runtime/cpu/workspace.h"
 
 namespace pippin::cpu {
 
@@ -17,16 +18,6 @@ struct Buffer {
   int64_t bytes = 0;
   int64_t position = 0;  // The offset in the arena, or which input or output it is.
   Weight weight;
-};
-
-// The memory that the plans of one executor take turns to use.
-class Arena {
- public:
-  std::byte* reserve(int64_t bytes);
-
- private:
-  std::shared_ptr<std::byte> block_;
-  int64_t bytes_ = -1;
 };
 
 // Collects timings from the start of a run.
@@ -53,7 +44,7 @@ class Plan {
   Plan(std::vector<Step> steps, std::vector<Buffer> buffers, std::vector<Output> outputs,
        int threads);
 
-  void run(std::span<const Tensor> inputs, Tensors& outputs, Arena& arena, ThreadPool& pool,
+  void run(std::span<const Tensor> inputs, Tensors& outputs, Workspace& workspace, ThreadPool& pool,
            Profiler* profiler);
 
  private:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/cancellation.h"
 #include "ir/ops/core.h"
 #include "ir/ops/layout.h"
 #include "runtime/cpu/steps/copy.h"
@@ -47,11 +48,18 @@ Planner::Planner(const Graph& graph, ThreadPool& pool, WeightCache& weights)
       weights_(weights),
       constants_(graph),
       last_consumers_(graph.value_count()),
+      starts_(graph.value_count()),
       views_(graph.value_count()),
       copies_(graph.value_count()),
       absorbed_(graph.nodes().size()) {
   for (const Node& node : graph.nodes()) {
-    for (const Value& input : node.inputs()) last_consumers_[input.id()] = node;
+    const Concat* concat = node.as<Concat>();
+    int64_t start = 0;
+    for (const Value& input : node.inputs()) {
+      if (last_consumers_[input.id()] != node) starts_[input.id()] = start;
+      last_consumers_[input.id()] = node;
+      if (concat) start += input.dim(concat->axis).value();
+    }
   }
 }
 
@@ -59,6 +67,7 @@ Plan Planner::make_plan() && {
   for (int i = 0; i < graph_.inputs().size(); ++i) plan_input(graph_.inputs()[i].value, i);
   for (const Node& node : graph_.nodes()) {
     if (absorbed_[node.id()] || (node.result_count() > 0 && is_ready(node.result()))) continue;
+    throw_if_cancelled();
     with_place([&] { return to_string(node); }, [&] { plan_node(node); });
   }
   std::vector<Plan::Output> outputs;
@@ -187,10 +196,7 @@ std::optional<View> Planner::place_in_concatenation(Value value, const Ints& ord
   const Concat* concat = consumer ? consumer.as<Concat>() : nullptr;
   if (!concat || value.dim(static_cast<int>(order.back())).value() < kMinRow) return std::nullopt;
 
-  int64_t start = 0;
-  for (int i = 0; consumer.input(i) != value; ++i) {
-    start += consumer.input(i).dim(concat->axis).value();
-  }
+  const int64_t start = starts_[value.id()];
   const View place =
       concatenation(consumer, order).sliced(concat->axis, start, value.dim(concat->axis).value());
   return place.transposed(order).as_matrix() ? std::optional(place) : std::nullopt;

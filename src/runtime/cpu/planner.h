@@ -83,7 +83,8 @@ class Planner {
   Constants constants_;
 
   Node current_;
-  std::vector<Node> last_consumers_;       // By value.
+  std::vector<Node> last_consumers_;  // By value.
+  Ints starts_;  // By value: its place in the last consumer, if that is a concatenation.
   std::vector<View> views_;                // By value.
   std::vector<std::vector<View>> copies_;  // By value: other layouts.
   std::vector<bool> absorbed_;             // By node.

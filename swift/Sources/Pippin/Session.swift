@@ -64,6 +64,9 @@ public final class Session {
   /// Takes the inputs in the model's order, and gives the outputs in theirs.
   public func run(_ inputs: [Tensor]) throws -> [Tensor] { try run(inputs[...], after: []) }
 
+  /// Makes the run in progress throw. Any thread may call this.
+  public func cancel() { pippin_cancel(handle) }
+
   public func resetState() { pippin_reset_state(handle) }
 
   /// Where each partition last ran, and why if it fell back.

@@ -100,6 +100,43 @@ TEST(CpuExecutor, PlansShareWeightsAndAreBounded) {
   expect_reference_results(executor, graph, {random_tensor(DType::kF32, {5, 512})});
 }
 
+TEST(CpuExecutor, ALargeWeightThatTheGraphComputesIsBuiltOnceForAllSizes) {
+  const Graph graph = parse_graph(R"(input x: f32[n,1100]
+                                     angles = mul(f32[1100,1] {random 1}, f32[1,1000] {random 2})
+                                     basis = add(cos(angles), angles)
+                                     output y = matmul(x, basis))");
+  cpu::Executor executor = executor_for(graph);
+  expect_reference_results(executor, graph, {random_tensor(DType::kF32, {2, 1100})});
+  const Tensors other_size = {random_tensor(DType::kF32, {3, 1100})};
+  Tensors outputs;
+  Bindings bindings;
+  std::vector<cpu::StepProfile> steps;
+  EXPECT_LT(bytes_allocated_by([&] { executor.run(other_size, outputs, bindings, &steps); }),
+            1100 * 1000);
+  ASSERT_EQ(steps.size(), 1);
+  EXPECT_EQ(steps[0].kernel, "gemm");
+}
+
+TEST(CpuExecutor, ALargeMaskIsNotKeptAsAWeight) {
+  EXPECT_EQ(steps_of(R"(input x: f32[1100,1000]
+                        mask = sub(f32[1100,1] {random 1}, f32[1,1000] {random 2})
+                        output y = mul(x, mask))"),
+            "sub + mul");
+}
+
+TEST(CpuExecutor, MemoryGrowsInStepWithTheSizesThatDataDecides) {
+  const auto cost = [](int count) {
+    std::string text = "input x: f32[4]\n positive = greater(x, f32[] {0})\n";
+    for (int i = 0; i < count; ++i) {
+      text += fmt::format("output y{0} = neg(non_zero(positive, count=k{0}))\n", i);
+    }
+    const Graph graph = parse_graph(text);
+    cpu::Executor executor = executor_for(graph);
+    return bytes_allocated_by([&] { run_on(executor, {tensor("f32[4] {1, -1, 2, 3}")}); });
+  };
+  EXPECT_LT(cost(1000), 12 * cost(100));
+}
+
 TEST(CpuExecutor, ReadsMisalignedAndWidenedWeights) {
   const Tensor half = random_tensor(DType::kF16, {9, 9});
   std::vector<std::byte> file(half.byte_size() + 1);
