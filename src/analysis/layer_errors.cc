@@ -4,6 +4,7 @@
 #include <map>
 
 #include "analysis/trial/probes.h"
+#include "analysis/trial/relay.h"
 #include "analysis/without_fp16.h"
 #include "base/format.h"
 #include "compiler/compile.h"
@@ -51,16 +52,22 @@ LayerErrors measure_layers(const Graph& whole, const Tensors& inputs, const Comp
   const Graph graph = at_sizes_of(whole, inputs);
   const std::optional<CompileOptions> planned =
       options ? std::optional(for_copies_of(graph, *options)) : std::nullopt;
-  const auto run = [&](const Program& program) { return run_once(program, 0, inputs, threads); };
 
   LayerErrors layers;
   std::vector<int> layer_of;
   const Values taps = find_layers(graph, layers, layer_of);
-  for (const std::span<const Value> batch : in_batches(taps)) {
-    Model probe = model_of(tapped(graph, batch, Outputs::kReplaced));
-    const Tensors expected = run(Program(model_of(without_fp16(probe.functions[0].graph))));
-    const Tensors actual = run(planned ? compile_program(std::move(probe), *planned).program
-                                       : Program(std::move(probe)));
+  const auto run = [&](const Program& program, Relay& relay) {
+    Tensors results = run_once(program, 0, relay.inputs(), threads);
+    relay.advance(results);
+    return results;
+  };
+  for (Relay exact(graph, taps, inputs), rounded = exact; !exact.batch().empty();) {
+    const std::span<const Value> batch = exact.batch();
+    Model probe = model_of(exact.probe());
+    const Tensors expected = run(Program(model_of(without_fp16(probe.functions[0].graph))), exact);
+    const Tensors actual = run(
+        planned ? compile_program(std::move(probe), *planned).program : Program(std::move(probe)),
+        rounded);
     for (size_t i = 0; i < actual.size(); ++i) {
       LayerError& layer = layers[layer_of[batch[i].producer().id()]];
       if (layer.result.non_finite > 0) continue;

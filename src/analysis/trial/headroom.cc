@@ -1,6 +1,7 @@
 #include "analysis/trial/headroom.h"
 
 #include "analysis/trial/probes.h"
+#include "analysis/trial/relay.h"
 #include "analysis/without_fp16.h"
 #include "compiler/coreml/precision/rules.h"
 #include "eval/peak.h"
@@ -28,12 +29,14 @@ void keep_around_large_values(const Graph& graph, const Tensors& inputs, int thr
     }
   }
   ValueSet large(graph);
-  for (const std::span<const Value> batch : in_batches(computed)) {
-    const Program source(model_of(without_fp16(tapped(graph, batch, Outputs::kReplaced))));
-    const Tensors values = run_once(source, 0, inputs, threads);
+  for (Relay relay(graph, computed, inputs); !relay.batch().empty();) {
+    const std::span<const Value> batch = relay.batch();
+    const Program source(model_of(without_fp16(relay.probe())));
+    const Tensors values = run_once(source, 0, relay.inputs(), threads);
     for (size_t i = 0; i < batch.size(); ++i) {
       if (finite_peak(values[i]) > kLargestSafeValue) large.add(batch[i]);
     }
+    relay.advance(values);
   }
   for (const Node node : graph.nodes()) {
     Values touched = node.inputs();

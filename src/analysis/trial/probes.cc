@@ -5,7 +5,6 @@
 #include "compiler/precision_plan.h"
 #include "eval/fold.h"
 #include "eval/random_streams.h"
-#include "ir/cost.h"
 
 namespace pippin {
 
@@ -34,17 +33,6 @@ Graph tapped(const Graph& graph, std::span<const Value> values, Outputs outputs)
   }
   copy.remove_dead_nodes();
   return copy;
-}
-
-std::vector<std::span<const Value>> in_batches(std::span<const Value> values) {
-  constexpr double kBatchElements = 64e6;
-  std::vector<std::span<const Value>> batches;
-  for (auto first = values.begin(), last = first; first != values.end(); first = last) {
-    for (double elements = 0; last != values.end() && elements < kBatchElements; ++last)
-      elements += estimate_elements(last->shape());
-    batches.emplace_back(first, last);
-  }
-  return batches;
 }
 
 CompileOptions for_copies_of(const Graph& graph, const CompileOptions& options) {

@@ -19,9 +19,6 @@ Graph at_sizes_of(const Graph& graph, const Tensors& inputs);
 enum class Outputs : uint8_t { kKept, kReplaced };
 Graph tapped(const Graph& graph, std::span<const Value> values, Outputs outputs);
 
-// The values in runs that each fit in a few hundred megabytes.
-std::vector<std::span<const Value>> in_batches(std::span<const Value> values);
-
 // For compiling copies of `graph`, which has its own sources, in the precision that it would have.
 CompileOptions for_copies_of(const Graph& graph, const CompileOptions& options);
 
