@@ -1,6 +1,8 @@
 """A model shares nothing with its results, its example or its file."""
 
 import os
+import shutil
+import sys
 
 import numpy as np
 import onnx
@@ -119,3 +121,23 @@ def test_a_model_is_safe_without_a_temporary_folder_and_leaves_nothing_in_one(
     assert os.listdir(tmp_path / "scratch") == []
     for model in models:
         np.testing.assert_array_equal(model(last), table[last])
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="its file systems take only UTF-8")
+def test_every_path_may_be_in_another_encoding(tmp_path):
+    folder = tmp_path / os.fsdecode("gr\xfcn".encode("latin-1"))
+    folder.mkdir()
+    x = floats(2, 3)
+    source = save(make_model([node("Neg", "x")], {"x": x}), folder, folder.name + ".onnx")
+    model = pippin.compile(source, x, precision="fp32")
+    for name in ("neg.pippin", "neg.mlpackage"):
+        model.save(folder / name)
+        np.testing.assert_array_equal(pippin.load(folder / name)(x), -x)
+        assert pippin.check(folder / name)
+    assert pippin.load(folder / "neg.mlpackage").verify(x, against=source)
+    assert model.inspect(html=folder / "page.html") is not None
+    assert "gr\\\\xfcn" in (folder / "page.html").read_text()
+    assert pippin.explain("nothing went wrong", source) is not None
+    shutil.rmtree(folder)
+    with pytest.raises(pippin.Error, match="cannot open"):
+        pippin.load(source)
