@@ -2,7 +2,8 @@
 """Times `pippin compile` on generated graphs of two sizes, and prints a Markdown table.
 
 The tensors are tiny, so the time goes to the graph. If every step is linear, the ratio of the times
-is near that of the sizes.
+is near that of the sizes. A second table does the same for models in use, in processor time and
+memory: loads.py describes them.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import loads
 import numpy as np
 import onnx
 from commands import BINARY, run
@@ -178,7 +180,8 @@ def measure(name: str, sizes: list[int], runs: int, folder: Path) -> list[list[s
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=FAMILIES, default=list(FAMILIES))
+    names = [*FAMILIES, *loads.LOADS]
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--nodes", nargs=2, type=int, default=[5_000, 50_000])
     parser.add_argument("--runs", type=int, default=3, help="the median counts")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the graphs here")
@@ -186,8 +189,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = options.keep or Path(temporary)
         folder.mkdir(parents=True, exist_ok=True)
-        rows = [x for n in options.only for x in measure(n, options.nodes, options.runs, folder)]
-    print(markdown(["Graph", "To", *(f"{n:,} nodes (s)" for n in options.nodes), "Ratio"], rows))
+        if families := [name for name in options.only if name in FAMILIES]:
+            rows = [x for n in families for x in measure(n, options.nodes, options.runs, folder)]
+            sizes = [f"{n:,} nodes (s)" for n in options.nodes]
+            print(markdown(["Graph", "To", *sizes, "Ratio"], rows), end="\n\n")
+        if chosen := [load for name, load in loads.LOADS.items() if name in options.only]:
+            print(markdown(loads.HEADER, [load.row(options.runs, folder) for load in chosen]))
 
 
 if __name__ == "__main__":
