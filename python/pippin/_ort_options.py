@@ -149,7 +149,7 @@ class SessionOptions:
 
 @dataclass(slots=True, eq=False)
 class RunOptions:
-    terminate: bool = False
+    _stop: StopFlag = field(default_factory=StopFlag)
 
     # None of these, and no config entry, changes what the CPU or Core ML gives.
     only_execute_path_to_fetches: bool = False
@@ -157,6 +157,15 @@ class RunOptions:
     log_verbosity_level: int = 0
     logid: str = ""
     _entries: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def terminate(self) -> bool:
+        """While this is set, every run with these options fails, also one that has begun."""
+        return self._stop.is_set
+
+    @terminate.setter
+    def terminate(self, value: bool) -> None:
+        self._stop.is_set = bool(value)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
