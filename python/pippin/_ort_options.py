@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from pippin import _ort_errors as errors
+from pippin._core import StopFlag
 
 CPU = "CPUExecutionProvider"
 CORE_ML = "CoreMLExecutionProvider"

@@ -240,13 +240,18 @@ class InferenceSession:
                     f"input {name!r} has shape {list(shape)}, but the session's options fix "
                     f"axis {axis} at {size}"
                 )
-        if run_options and run_options.terminate:
-            raise Fail("the run was stopped, since RunOptions.terminate is set")
+        stop = run_options._stop if run_options else None
         try:
-            outputs = self._model_for(input_feed)._run(input_feed)
+            outputs = self._model_for(input_feed)._run(input_feed, stop)
         except Error as error:
+            if stop and stop.is_set:
+                raise Fail("the run was stopped, since RunOptions.terminate is set") from None
             raise InvalidArgument(*error.args) from None
-        return [outputs[positions[name]] for name in output_names] if output_names else outputs
+        if not output_names:
+            return outputs
+        chosen = [outputs[positions[name]] for name in output_names]
+        repeats = len(set(output_names)) < len(chosen)
+        return [array.copy() for array in chosen] if repeats else chosen
 
     def run_with_ort_values(
         self,

@@ -1,9 +1,14 @@
 """Signals, forks and other threads reach a call that would never end by itself."""
 
+import threading
+
 import numpy as np
 import pytest
 from support.onnx_models import floats, make_graph, make_model, node, save
 from support.processes import python
+
+import pippin.onnxruntime as ort
+from pippin._ort_errors import Fail
 
 FOREVER = np.array(2**62)
 
@@ -148,3 +153,14 @@ def test_a_child_can_use_a_session_that_another_thread_was_preparing(tmp_path):
     nodes = [node("Tanh", f"v{i}", f"v{i + 1}") for i in range(2000)]
     path = save(make_model(nodes, {"v0": floats(2)}, "v2000"), tmp_path)
     assert python(FORKS_DURING_FIRST_CALLS, path) == "{0}\n"
+
+
+def test_terminate_stops_runs_until_it_is_cleared(looping):
+    session, options = ort.InferenceSession(looping), ort.RunOptions()
+    feed = {"x": floats(2), "turns": np.array(1)}
+    threading.Timer(0.2, setattr, (options, "terminate", True)).start()
+    for turns in (FOREVER, np.array(1)):
+        with pytest.raises(Fail, match="terminate"):
+            session.run(None, {**feed, "turns": turns}, options)
+    options.terminate = False
+    np.testing.assert_array_equal(session.run(None, feed, options)[0], -feed["x"])

@@ -12,6 +12,7 @@ from support import cli
 from support.onnx_models import floats, make_model, node, save
 
 import pippin
+import pippin.onnxruntime as ort
 
 
 class Tally(torch.nn.Module):
@@ -56,6 +57,14 @@ def test_merged_and_constant_outputs_have_memory_of_their_own(simulate, tmp_path
     assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
     arrays[-1][:] = 0
     np.testing.assert_allclose(model(x)[3], table, atol=2e-3)
+
+
+def test_an_output_that_is_asked_for_twice_is_two_arrays(tmp_path):
+    x = floats(3)
+    session = ort.InferenceSession(save(make_model([node("Neg", "x")], {"x": x}), tmp_path))
+    first, second = session.run(["y", "y"], {"x": x})
+    first *= 0
+    np.testing.assert_array_equal(second, -x)
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy])
