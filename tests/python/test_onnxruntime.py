@@ -28,8 +28,8 @@ def model():
 def layer():
     """It gives relu(x), and is safe in fp16, so rounding shows that it ran on Core ML."""
     nodes = [node("MatMul", "x same", "product"), node("Relu", "product", "z")]
-    constants = {"same": np.eye(3, dtype=np.float32)}
-    return make_model(nodes, {"x": (np.float32, ["n", 3])}, "z", constants).SerializeToString()
+    constants = {"same": np.eye(128, dtype=np.float32)}
+    return make_model(nodes, {"x": (np.float32, ["n", 128])}, "z", constants).SerializeToString()
 
 
 def test_a_session_describes_and_runs_as_onnx_runtime_does(model):
@@ -67,7 +67,7 @@ def test_core_ml_is_compiled_for_the_sizes_that_arrive(layer, options, rounded):
     session = ort.InferenceSession(layer, None, [CORE_ML, CPU], [{"Simulate": 1, **options}, {}])
 
     def agrees(rows):
-        x = floats(rows, 3)
+        x = floats(rows, 128)
         expected = np.maximum(x.astype(np.float16) if rounded else x, 0)
         return np.array_equal(session.run(["z"], {"x": x})[0], expected)
 
@@ -132,7 +132,7 @@ def test_a_fixed_size_counts_as_static_for_core_ml(layer):
     options = ort.SessionOptions()
     options.add_free_dimension_override_by_name("n", 2)
     options.add_provider(CORE_ML, {"Simulate": "1", "RequireStaticInputShapes": "1"})
-    x = floats(2, 3)
+    x = floats(2, 128)
     (z,) = ort.InferenceSession(layer, options).run(["z"], {"x": x})
     np.testing.assert_array_equal(z, np.maximum(x.astype(np.float16), 0))
 
