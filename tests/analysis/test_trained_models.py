@@ -78,6 +78,7 @@ def test_minilm(file, tmp_path):
     from tokenizers import Tokenizer
 
     source = hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}")
+    unquantized = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))
     tokenizer.enable_padding(length=64)
     package = tmp_path / "model.mlpackage"
@@ -87,13 +88,15 @@ def test_minilm(file, tmp_path):
     for text in TEXTS:
         ids = np.array([tokenizer.encode(text).ids])
         inputs = {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": 0 * ids}
-        (actual,), (expected,) = (
-            run(package, inputs).values(),
-            onnx_runtime(source, inputs).values(),
-        )
-        decibels.append(psnr(actual, expected))
+        (actual,) = run(package, inputs).values()
+        (theirs,) = onnx_runtime(source, inputs).values()
+        (exact,) = onnx_runtime(unquantized, inputs).values()
+        decibels.append(psnr(actual, theirs))
+        # Roundings that tip the other way add up, so a quantized model is held to the error of
+        # quantizing at all.
+        assert psnr(actual, exact) >= min(35, psnr(theirs, exact) - 1)
+        print(f"\n{psnr(actual, exact):.1f} dB from floats; ORT {psnr(theirs, exact):.1f} dB")
     report(file, result["precision"], decibels)
-    assert np.min(decibels) >= 35
     assert result["precision"]["fp16_share"] > 0.6
 
 

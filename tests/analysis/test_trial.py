@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support.cli import pippin_json, psnr, refusal, run
+from support.cli import pippin, pippin_json, psnr, refusal, run
 from support.lowering import Graph
 from support.onnx_models import floats, onnx_runtime
 
@@ -52,6 +52,18 @@ def test_a_large_residual_stream_gets_room_for_other_inputs(tmp_path, gain, endi
     assert "/big/MatMul" in precision["fp32_layers"]
     assert precision["fp16_share"] > 0.6
     assert simulated_psnr(model, path, floats(8, WIDTH) * 12) > 50
+
+
+def test_a_stream_that_is_large_anywhere_is_safe_from_a_neuron_that_the_sample_left_quiet(tmp_path):
+    text = f"""({ROWS}) => (y) {{ a = MatMul(x, w) t = MatMul(x, gate) rare = Relu(t)
+        spike = MatMul(rare, loud) s1 = Add(a, spike) n1 = LayerNormalization(s1, ones)
+        h = Relu(n1) big = MatMul(h, loud) s2 = Add(s1, big) n2 = LayerNormalization(s2, ones)
+        y = MatMul(n2, w) }}"""
+    constants = {"gate": -np.abs(WEIGHT), "loud": WEIGHT * 1e4, "ones": np.ones(WIDTH, np.float32)}
+    model = Graph(tmp_path, text, w=WEIGHT, **constants)
+    path, precision = compiled(model)
+    assert precision["fp16_share"] > 0.5
+    assert simulated_psnr(model, path, -np.abs(floats(8, WIDTH))) > 50
 
 
 def test_fp16_is_taken_at_its_word(tmp_path):
@@ -140,6 +152,15 @@ def test_a_model_that_takes_no_seeded_input_stays_in_fp32(tmp_path):
     assert any("could not be tried" in note for note in result["notes"])
     inputs = saved(tmp_path, x=floats(8, WIDTH), rate=np.array([2]))
     assert compiled(model, "-i", inputs)[1]["fp16_share"] > 0.9
+
+
+def test_an_endless_loop_does_not_hang_the_trial(tmp_path):
+    text = """(float[4] x) => (y) {
+        y = Loop(turns, "", x) <body = body (int64 i, bool go, float[4] v)
+        => (bool again, float[4] next) { again = Identity(go) next = Cos(v) }> }"""
+    model = Graph(tmp_path, text, turns=2**50)
+    result = pippin("compile", model.path, "-o", model.new_path(".pippin"))
+    assert "could not be tried" in result.stderr
 
 
 @pytest.mark.parametrize(

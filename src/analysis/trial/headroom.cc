@@ -11,16 +11,43 @@
 namespace pippin {
 namespace {
 
-using coreml::precision::float_data;
-using coreml::precision::ValueSet;
+using namespace coreml::precision;
 
 // Real inputs may give values this many times those of the sample.
 constexpr double kHeadroom = 16;
 constexpr double kLargestSafeValue = Half::kMax / kHeadroom;
 
-void keep_around_large_values(const Graph& graph, const Tensors& inputs, int threads,
-                              CompileOptions& options) {
-  const std::vector<coreml::NodePrecision> plan = coreml::plan_precision(graph, options);
+using Plan = std::vector<coreml::NodePrecision>;
+
+// Where one rare token sets off a neuron, a feed-forward layer adds a thousand times its usual to
+// the stream, and no sample can be relied on to hold that token. So all that could is included: the
+// sums, each layer that adds to them from an activation, and that activation.
+void add_residual_streams(const Graph& graph, ValueSet& large) {
+  ValueSet summed(graph);
+  ValueSet normalised(graph);
+  normalised.add(normalised_values(graph));
+  for (size_t id = graph.nodes().size(); id-- > 0;) {
+    const Node node = graph.nodes()[id];
+    if (!makes_floats(node)) continue;
+    const bool is_term = summed.has(node.result());
+    if (!is_term && !normalised.has(node.result())) continue;
+    if (coreml::is_kind<Binary>(node, {BinaryKind::kAdd})) {
+      large.add(node.result());
+      summed.add(float_data(node));
+    } else if (only_moves(node)) {
+      (is_term ? summed : normalised).add(float_data(node));
+    } else if (is_term && node.as<Linear>() &&
+               is_elementwise(before_layout(node.input(0)).producer())) {
+      large.add({node.result(), before_layout(node.input(0))});
+    }
+  }
+  for (const Node node : graph.nodes()) {
+    if (only_moves(node) && large.has_any(node.inputs())) large.add(node.result());
+  }
+}
+
+ValueSet measure_large_values(const Graph& graph, const Plan& plan, const Tensors& inputs,
+                              int threads) {
   Values computed;
   for (const Node node : graph.nodes()) {
     if (plan[node.id()].saturates) continue;  // A mask is large on purpose, and is looked after.
@@ -38,6 +65,11 @@ void keep_around_large_values(const Graph& graph, const Tensors& inputs, int thr
     }
     relay.advance(values);
   }
+  return large;
+}
+
+void keep_around(const Graph& graph, const Plan& plan, const ValueSet& large,
+                 CompileOptions& options) {
   for (const Node node : graph.nodes()) {
     Values touched = node.inputs();
     if (node.as<Attention>()) touched.resize(3);  // It bounds its own mask.
@@ -65,8 +97,11 @@ bool keep_headroom(const Trial& trial, CompileOptions& options) {
   const size_t before = options.fp32_layers.size();
   for (const Trial::Sample& sample : trial.samples()) {
     if (sample.norm_peak <= kLargestSafeValue) continue;
-    keep_around_large_values(at_sizes_of(trial.graph_of(sample), sample.inputs), sample.inputs,
-                             trial.threads(), options);
+    const Graph graph = at_sizes_of(trial.graph_of(sample), sample.inputs);
+    const Plan plan = coreml::plan_precision(graph, options);
+    ValueSet large = measure_large_values(graph, plan, sample.inputs, trial.threads());
+    add_residual_streams(graph, large);
+    keep_around(graph, plan, large, options);
   }
   return options.fp32_layers.size() > before;
 }

@@ -10,7 +10,7 @@ namespace pippin {
 Values normalised_values(const Graph& graph);
 
 // If a norm was given anything near the limit of fp16 in the trial, adds to `options.fp32_layers`
-// all that make or read such values. Returns whether it added any.
+// all that make or read such values, and the residual streams whole. Returns whether it added any.
 bool keep_headroom(const Trial& trial, CompileOptions& options);
 
 }  // namespace pippin

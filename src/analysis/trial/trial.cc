@@ -1,16 +1,22 @@
 #include "analysis/trial/trial.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "analysis/trial/decisions.h"
 #include "analysis/trial/headroom.h"
 #include "analysis/trial/probes.h"
 #include "analysis/trial/samples.h"
 #include "analysis/without_fp16.h"
+#include "base/cancellation.h"
+#include "base/require.h"
 #include "eval/peak.h"
+#include "ir/cost.h"
 
 namespace pippin {
 namespace {
+
+struct TooLong : std::exception {};
 
 // Any model would give zeros as readily as the right one.
 bool proves_nothing(const Tensor& output) {
@@ -19,6 +25,39 @@ bool proves_nothing(const Tensor& output) {
     if (output.at(i) != output.at(0)) return false;
   }
   return true;
+}
+
+// A model may describe far more work than its file's size suggests.
+void require_affordable(const Graph& graph, const Tensors& inputs) {
+  constexpr double kMostFlops = 2e13, kMostElements = 1 << 30;
+  Bindings sizes;
+  bind_inputs(graph, inputs, sizes);
+  double flops = 0;
+  for (const Node node : graph.nodes()) {
+    flops += estimate_flops(node, sizes);
+    for (const Value result : node.results()) {
+      require(result.constant() || estimate_elements(result.shape(), sizes) <= kMostElements,
+              "{} gives over 2^30 values", node);
+    }
+  }
+  require(flops <= kMostFlops, "one run is over 2e13 operations");
+}
+
+// How long a loop runs shows only as it does.
+Tensors run_with_patience(const Program& program, const Tensors& inputs, int threads) {
+  constexpr std::chrono::seconds kPatience(10);
+  const auto& nodes = program.model().functions[0].graph.nodes();
+  if (std::ranges::all_of(nodes, [](Node node) { return node.op().regions().empty(); }))
+    return run_once(program, 0, inputs, threads);
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  const auto is_late = [&] { return std::chrono::steady_clock::now() > deadline; };
+  try {
+    const CancelScope patience(is_late);
+    return run_once(program, 0, inputs, threads);
+  } catch (const Cancelled&) {
+    if (!is_late()) throw;
+    throw TooLong();
+  }
 }
 
 }  // namespace
@@ -40,7 +79,8 @@ bool Trial::take_samples(const LoadedModel& loaded, int index, const CompileRequ
       model_of(without_fp16(tapped(graph, normalised_values(graph), Outputs::kKept))));
   const auto run = [&](Tensors inputs) {
     inputs.insert(inputs.end(), function.initial_state.begin(), function.initial_state.end());
-    Sample sample{.function = index, .expected = run_once(reference, 0, inputs, threads_)};
+    require_affordable(graph, inputs);
+    Sample sample{.function = index, .expected = run_with_patience(reference, inputs, threads_)};
     sample.inputs = std::move(inputs);
     for (; sample.expected.size() > graph.outputs().size(); sample.expected.pop_back())
       sample.norm_peak = std::max<double>(sample.norm_peak, finite_peak(sample.expected.back()));
@@ -55,8 +95,11 @@ bool Trial::take_samples(const LoadedModel& loaded, int index, const CompileRequ
       return true;
     } catch (const Error& error) {
       const std::string_view cause = error.what();
-      obstacle_ =
-          fmt::format("the source fails on {}: {}", set.origin, cause.substr(0, cause.find('\n')));
+      obstacle_ = fmt::format("the source cannot be run on {}: {}", set.origin,
+                              cause.substr(0, cause.find('\n')));
+    } catch (const TooLong&) {
+      obstacle_ = fmt::format("its loops run for over ten seconds on {}", set.origin);
+      return false;
     } catch (const std::bad_alloc&) {
       obstacle_ = "there is not enough memory to run the source";
     }

@@ -24,11 +24,6 @@ constexpr std::string_view kMayOverflow =
 constexpr int kNeverGrown = 2;
 constexpr int kNotCountedOn = -1;
 
-Value before_moves(Value value) {
-  while (is_any<Reshape, Transpose>(value.producer())) value = value.producer().input(0);
-  return value;
-}
-
 std::optional<double> exponent_of(Node node) {
   using enum UnaryKind;
   if (is_kind<Unary>(node, {kSqrt})) return 0.5;
@@ -36,7 +31,7 @@ std::optional<double> exponent_of(Node node) {
   if (is_kind<Unary>(node, {kReciprocal})) return -1;
   if (is_kind<Binary>(node, {BinaryKind::kPow})) return uniform_value(node.input(1));
   const bool multiplies = node.as<MatMul>() || is_kind<Binary>(node, {BinaryKind::kMul});
-  if (multiplies && before_moves(node.input(0)) == before_moves(node.input(1))) return 2;
+  if (multiplies && before_layout(node.input(0)) == before_layout(node.input(1))) return 2;
   return std::nullopt;
 }
 
@@ -97,7 +92,7 @@ class LargeValues {
   bool sums_integers(Node node) const {
     constexpr double kSmallestIntegerScale = 0.25;
     if (!is_weighted(node) || is_any<Attention, Recurrent>(node)) return false;
-    const Node weight = before_moves(node.input(1)).producer();
+    const Node weight = before_layout(node.input(1)).producer();
     return weight.as<Dequantize>() && draft_.peak(weight.input(1)) >= kSmallestIntegerScale;
   }
 
@@ -111,7 +106,7 @@ class LargeValues {
     if (is_kind<Unary>(node, {UnaryKind::kExp, UnaryKind::kSinh, UnaryKind::kCosh})) return true;
     if (is_product(node)) return !exact_.has_any(data);
     return is_kind<Binary>(node, {BinaryKind::kMul}) &&
-           is_weighted(before_moves(data[0]).producer()) &&
+           is_weighted(before_layout(data[0]).producer()) &&
            std::max(draft_.peak(node.input(0)), draft_.peak(node.input(1))) >= kLargeFactor;
   }
 

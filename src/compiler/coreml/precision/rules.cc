@@ -63,6 +63,11 @@ bool is_weighted(Node node) {
   return is_any<Conv, ConvTranspose, Attention, Recurrent>(node);
 }
 
+Value before_layout(Value value) {
+  while (is_any<Reshape, Transpose>(value.producer())) value = value.producer().input(0);
+  return value;
+}
+
 Values float_data(Node node) {
   Values data = node.inputs();
   std::erase_if(data, [](Value value) { return !is_float(value.dtype()) || value.constant(); });

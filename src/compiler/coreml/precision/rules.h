@@ -57,6 +57,8 @@ bool only_moves(Node node);    // It moves elements, or changes their float type
 bool is_weighted(Node node);   // A layer that does enough arithmetic for fp16 to pay.
 Values float_data(Node node);  // The float operands that are not constant.
 
+Value before_layout(Value value);  // What it is a reshape or a transpose of.
+
 // For every fp16 program, from what its constants show.
 void find_masks(Draft& draft);
 void keep_piled_masks(Draft& draft);
