@@ -68,19 +68,27 @@ void make_probabilities(std::vector<double>& scores) {
 
 }  // namespace
 
+std::vector<std::string> align_labels(std::vector<std::string> labels, const Function& function) {
+  const auto has_scores_for = [&](int64_t classes) {
+    return std::ranges::any_of(function.outputs(), [&](const NamedValue& output) {
+      const Shape& shape = output.value.shape();
+      return is_float(output.value.dtype()) && std::count(shape.begin(), shape.end(), classes) > 0;
+    });
+  };
+  const int64_t count = std::ssize(labels);
+  if (count > 1 && labels[0].empty() && !has_scores_for(count) && has_scores_for(count - 1)) {
+    labels.erase(labels.begin());
+  }
+  return labels;
+}
+
 std::vector<RankedClass> top_classes(const NamedTensors& outputs,
                                      const std::vector<std::string>& labels, int count) {
-  const auto find_scores = [&](int64_t classes) {
-    return std::ranges::find_if(
-        outputs, [&](const NamedTensor& each) { return holds_scores(each.tensor, classes); });
-  };
   const int64_t classes = std::ssize(labels);
-  const auto output = find_scores(classes);
+  const auto output = std::find_if(outputs.begin(), outputs.end(), [&](const NamedTensor& each) {
+    return holds_scores(each.tensor, classes);
+  });
   if (output == outputs.end()) {
-    // A file that counts from 1 leaves class 0 unnamed, for a background that this model lacks.
-    if (labels[0].empty() && find_scores(classes - 1) != outputs.end()) {
-      return top_classes(outputs, {labels.begin() + 1, labels.end()}, count);
-    }
     std::vector<std::string> types;
     for (const NamedTensor& each : outputs) types.push_back(to_string(each.tensor));
     fail(

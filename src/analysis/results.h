@@ -9,12 +9,16 @@
 namespace pippin {
 
 class Session;
+struct Function;
 
 struct RankedClass {
   int64_t index = 0;
   std::string label;
   double probability = 0;  // The score itself, or its softmax if the scores are not probabilities.
 };
+
+// A file that counts from 1 leaves class 0 unnamed. This drops it if the model has no score for it.
+std::vector<std::string> align_labels(std::vector<std::string> labels, const Function& function);
 
 // The best classes in the first output that has one score for each label, for its first batch item.
 std::vector<RankedClass> top_classes(const NamedTensors& outputs,

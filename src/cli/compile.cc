@@ -1,4 +1,5 @@
 #include "analysis/export.h"
+#include "analysis/results.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 
@@ -38,6 +39,7 @@ class CompileCommand : public Command {
       bundle.push_back(*InputFlags{{file}}.read(loaded, function, shapes));
     }
     request.app = app_.resolve(inputs_);
+    request.app.labels = align_labels(request.app.labels, function);
     request.min_psnr = min_psnr_;
     request.samples = bundle;
     if (auto given = inputs_.read(loaded, function, shapes))

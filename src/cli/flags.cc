@@ -152,7 +152,7 @@ void AppFlags::declare(Options to) {
   to = to.under("For a package");
   to.add({"--image", "NAME", "This input takes a picture; --mean, --std and --bgr are built in"},
          options.images);
-  to.add({"--labels", "FILE", "Make it a classifier of these classes, one a line"}, labels);
+  to.add({"--labels", "FILE", "Make it a classifier of the classes in this file"}, labels);
   to.add({"--weights", "FORMAT", "int8, int4 or palette4; refused below --min-psnr"}, weights);
   to.add({"--author", "TEXT", "Shown in Xcode, as are the next three"}, options.author);
   to.add({"--description", "TEXT", "What the model does"}, options.description);

@@ -43,8 +43,8 @@ class RunCommand : public Command {
 
   Status run() override {
     const LoadedModel loaded = model_.load();
-    const std::vector<std::string> labels = labels_for(loaded.model());
     const Function& function = loaded.function(model_.function);
+    const std::vector<std::string> labels = align_labels(labels_for(loaded.model()), function);
     if (!output_.empty()) require_outputs_name(output_, function);
     const Status status = replays_cases_ ? replay_cases(loaded, function) : kFine;
     const NamedTensors outputs = compute(loaded, function, gather_inputs(loaded, function));

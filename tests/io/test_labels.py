@@ -124,9 +124,10 @@ def test_a_file_whose_meaning_is_in_doubt_is_refused_by_its_cause(tmp_path, text
     assert "\n  help: " in message
 
 
-def test_a_classifiers_own_labels_are_never_parsed_again(tmp_path):
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_classifier_keeps_its_names_however_they_are_numbered_or_spelt(tmp_path, first):
     names = ["1,one", "0,none", "2,many"]
-    _, model, *_ = arguments(tmp_path, json.dumps(names), 3)
+    _, model, *_ = arguments(tmp_path, json.dumps(dict(enumerate(names, first))), 3)
     pippin("compile", model, "-o", tmp_path / "m.mlpackage", "--labels", tmp_path / "labels")
     classes = pippin_json("run", tmp_path / "m.mlpackage", "-i", tmp_path / "x.npy")["classes"]
     assert [each["label"] for each in classes] == names
