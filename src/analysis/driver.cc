@@ -101,12 +101,19 @@ TrialResult try_compression(const LoadedModel& loaded, const CompileRequest& req
   return result;
 }
 
+bool has_open_batch(const Shape& picture) {
+  Ints sizes;
+  for (const Dim& size : picture) sizes.push_back(size.is_static() ? size.value() : -1);
+  const std::optional<PictureAxes> axes = picture_axes(sizes);
+  return axes && axes->batch == 0 && sizes[0] < 0;
+}
+
 // An image feature is one picture, so the form that is tried has a batch of one too.
 void ask_for_single_pictures(const Function& function, CompileRequest& request) {
   std::vector<ShapeRequest>& shapes = request.options.shapes;
   for (const auto& [name, input] : function.inputs()) {
-    if (std::ranges::count(request.app.images, name) == 0 || input.rank() != 4 ||
-        input.dim(0).is_static() || std::ranges::count(shapes, name, &ShapeRequest::input) > 0) {
+    if (std::ranges::count(request.app.images, name) == 0 || !has_open_batch(input.shape()) ||
+        std::ranges::count(shapes, name, &ShapeRequest::input) > 0) {
       continue;
     }
     ShapeRequest single{name, {1}, {1}};
