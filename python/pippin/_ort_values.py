@@ -44,7 +44,8 @@ def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> NDArray[
         return np.empty(shape, dtype)
     if not address:
         raise errors.InvalidArgument("the buffer's address is null")
-    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype).reshape(shape)
+    memory = memoryview((ctypes.c_char * size).from_address(address))
+    return np.frombuffer(memory, dtype).reshape(shape)
 
 
 class OrtValue:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.cli import CACHE, ROOT, assert_agrees
+from support.cli import CACHE, ROOT, assert_agrees, psnr
 
 pytestmark = pytest.mark.slow
 
@@ -103,25 +103,32 @@ def test_optimum_exports_a_decoder_and_generates_with_its_cache(both):
     assert_agrees(ours, theirs)
 
 
-def spectrogram(sound):
-    frames = np.lib.stride_tricks.sliding_window_view(sound, 1024)[::256]
-    return np.abs(np.fft.rfft(frames * np.hanning(1024)))
-
-
 def test_kokoro_onnx(both):
+    """Kokoro takes the phase of spectrum bins that are zero but for rounding, so no two engines
+    make the same waves. They must agree on the length, and on the waves without that phase.
+    """
     ours, theirs = both("""
-        import numpy, onnxruntime
+        import os, numpy, onnx, onnxruntime
         from huggingface_hub import hf_hub_download
         from kokoro_onnx import Kokoro
 
         style = numpy.random.default_rng(0).normal(0, 0.1, (1, 1, 256)).astype("float32")
         numpy.savez("voices.npz", seeded=style.repeat(510, 0))
         path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
-        speaker = Kokoro.from_session(onnxruntime.InferenceSession(path), "voices.npz")
-        result = {"sound": speaker.create(TEXTS[0], "seeded", trim=False)[0]}
+        model = onnx.load(path)
+        (joined,) = [node for node in model.graph.node if node.name.endswith("generator/Concat_3")]
+        magnitude, _phase = joined.input
+        joined.input[1] = magnitude
+        onnx.save(model, "steady.onnx")
+        speakers = {
+            "published": Kokoro.from_session(onnxruntime.InferenceSession(path), "voices.npz"),
+            "steady": Kokoro("steady.onnx", "voices.npz"),
+        }
+        result = {k: s.create("Ripe pears", "seeded", trim=False)[0] for k, s in speakers.items()}
+        os.remove("steady.onnx")
     """)
-    assert ours["sound"].shape == theirs["sound"].shape
-    assert len(theirs["sound"]) > 24_000
-    # The phase is a running sum of the pitch, so rounding shifts the waves but not their spectrum.
-    got, want = spectrogram(ours["sound"]), spectrogram(theirs["sound"])
-    assert np.linalg.norm(got - want) < 0.05 * np.linalg.norm(want)
+    assert ours["published"].shape == theirs["published"].shape == theirs["steady"].shape
+    assert len(ours["published"]) > 12_000
+    assert np.isfinite(ours["published"]).all()
+    assert ours["published"].std() > 0.1 * theirs["published"].std()
+    assert psnr(ours["steady"], theirs["steady"]) > 50
