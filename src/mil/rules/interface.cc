@@ -1,6 +1,7 @@
 // Inputs, outputs and state.
 #include <algorithm>
 #include <set>
+#include <unordered_map>
 
 #include "base/format.h"
 #include "mil/literal.h"
@@ -20,6 +21,7 @@ struct Edge {
   const Value& value;
   std::string_view role;
   const Subject& subject;
+  const SourcePort* source;  // What this was in the source model, if Pippin wrote the package.
 
   bool is_input() const { return role == "input"; }
   bool is_output() const { return role == "output"; }
@@ -28,29 +30,25 @@ struct Edge {
   bool is_flexible() const {
     return feature.enumerated_shapes.size() > 1 || !feature.size_ranges.empty();
   }
-
-  // What this was in the source model, if Pippin wrote the package.
-  const SourcePort* source() const {
-    const auto& ports =
-        is_input() ? subject.function.source_inputs : subject.function.source_outputs;
-    const auto found = std::ranges::find(ports, feature.name, &SourcePort::feature);
-    return found == ports.end() || is_state() ? nullptr : &*found;
-  }
 };
 
 void check_edges(const Subject& subject, Causes& causes, std::string (*check)(const Edge&)) {
-  const auto visit = [&](const std::vector<Feature>& features, std::string_view role) {
+  const auto visit = [&](const std::vector<Feature>& features, std::span<const SourcePort> ports,
+                         std::string_view role) {
+    std::unordered_map<std::string_view, const SourcePort*> sources;
+    for (const SourcePort& port : ports) sources.emplace(port.feature, &port);
     for (const Feature& feature : features) {
-      const Edge edge{feature, subject.flow.find(feature.name), role, subject};
+      const Edge edge{feature, subject.flow.find(feature.name), role, subject,
+                      sources[feature.name]};
       if (std::string message = check(edge); !message.empty()) {
-        const std::string& name = edge.source() ? edge.source()->name : feature.name;
+        const std::string& name = edge.source ? edge.source->name : feature.name;
         causes.push_back({std::move(message), name, std::string(role)});
       }
     }
   };
-  visit(subject.function.input_features, "input");
-  visit(subject.function.output_features, "output");
-  visit(subject.function.state_features, "state");
+  visit(subject.function.input_features, subject.function.source_inputs, "input");
+  visit(subject.function.output_features, subject.function.source_outputs, "output");
+  visit(subject.function.state_features, {}, "state");
 }
 
 template <std::string (*kCheck)(const Edge&)>
@@ -142,7 +140,7 @@ std::string illegal_name(const Edge& edge) {
 }
 
 std::string renamed(const Edge& edge) {
-  if (!edge.source() || edge.source()->name == edge.feature.name) return {};
+  if (!edge.source || edge.source->name == edge.feature.name) return {};
   return "an app that calls Core ML directly knows it as " + quote(edge.feature.name);
 }
 
@@ -163,8 +161,8 @@ std::string unsupported_type(const Edge& edge) {
 }
 
 std::string narrowed(const Edge& edge) {
-  if (!edge.source() || size_of(edge.source()->dtype) < 8) return {};
-  return fmt::format("it is {} in the source model and {} in the package", edge.source()->dtype,
+  if (!edge.source || size_of(edge.source->dtype) < 8) return {};
+  return fmt::format("it is {} in the source model and {} in the package", edge.source->dtype,
                      edge.feature.dtype);
 }
 
