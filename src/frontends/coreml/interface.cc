@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <unordered_map>
 
 #include "base/require.h"
 #include "ir/compose/arithmetic.h"
@@ -88,14 +89,21 @@ void require_enumerated_shapes(Builder& b, const mil::Function& function,
                 {reduce(b, ReduceKind::kMax, matches, {0}, false)});
 }
 
-const mil::Feature& find_feature(const std::vector<mil::Feature>& features,
-                                 const mil::SourcePort& port) {
-  const auto found = std::ranges::find(features, port.feature, &mil::Feature::name);
-  require(found != features.end(),
+struct FeatureIndex {
+  FeatureIndex(const std::vector<mil::Feature>& features) {
+    for (const mil::Feature& feature : features) by_name.emplace(feature.name, &feature);
+  }
+
+  std::unordered_map<std::string_view, const mil::Feature*> by_name;
+};
+
+const mil::Feature& find_feature(const FeatureIndex& features, const mil::SourcePort& port) {
+  const auto found = features.by_name.find(port.feature);
+  require(found != features.by_name.end(),
           "the metadata maps {} to the feature {}, which the package does not have\n"
           "  help: the package was edited; compile it again",
           quote(port.name), quote(port.feature));
-  return *found;
+  return *found->second;
 }
 
 // The source's sizes. Where the feature has the same axes, they are its symbols and bounds.
@@ -167,6 +175,7 @@ FeatureValues add_inputs(Builder& b, const mil::Function& function, Interface in
 
   FeatureValues inputs;
   const bool restore = uses_source_ports(function, interface);
+  const FeatureIndex features(function.input_features);
   for (const mil::SourcePort& port : function.source_inputs) {
     if (!restore) break;
     b.set_source(Source{.name = port.name, .op_type = "input"});
@@ -174,7 +183,7 @@ FeatureValues add_inputs(Builder& b, const mil::Function& function, Interface in
       b.input(port.name, {port.dtype, source_shape(port, {}, symbols)});
       continue;
     }
-    const TensorType& type = types.at(find_feature(function.input_features, port).name);
+    const TensorType& type = types.at(find_feature(features, port).name);
     const Value given = b.input(port.name, {port.dtype, source_shape(port, type.shape, symbols)});
     if (purpose == Purpose::kSimulate) require_fit({b, given}, type.dtype, port);
     inputs[port.feature] =
@@ -207,8 +216,9 @@ void add_outputs(Builder& b, const mil::Function& function, const FeatureValues&
     }
     return;
   }
+  const FeatureIndex features(function.output_features);
   for (const mil::SourcePort& port : function.source_outputs) {
-    const Value value = b.cast(result(find_feature(function.output_features, port)), port.dtype);
+    const Value value = b.cast(result(find_feature(features, port)), port.dtype);
     with_place([&] { return "output " + quote(port.name); },
                [&] { b.output(port.name, reshape_to_declared(b, value, port.shape)); });
   }
