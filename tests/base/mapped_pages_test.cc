@@ -1,5 +1,7 @@
 #include "base/mapped_pages.h"
 
+#include <cstdlib>
+#include <filesystem>
 #include <fstream>
 
 #include "base/bytes.h"
@@ -26,6 +28,45 @@ TEST(MappedPages, ReleasingChangesNoElement) {
     release_mapped_pages(tensor);
     EXPECT_TRUE(identical(tensor, Tensor::full(DType::kF32, {kCount}, 1.5)));
   }
+}
+
+TEST(MappedPages, APrivateCopyOutlastsItsFileAndItsReleasedPages) {
+  const ScratchFolder folder;
+  for (const int64_t count : {kCount / 64, kCount}) {
+    const Tensor owned = Tensor::full(DType::kF32, {count}, 1.5);
+    const PrivateCopies copies;
+    const Tensor mapped = mapped_copy(owned, folder / "weights");
+    EXPECT_EQ(Bytes::map_file(folder / "weights").data() + 4,
+              reinterpret_cast<const char*>(mapped.bytes()));
+    std::filesystem::resize_file(folder / "weights", 0);
+    release_mapped_pages(mapped);
+    EXPECT_TRUE(identical(mapped, owned));
+  }
+}
+
+TEST(MappedPagesDeathTest, ACommandSaysThatItsInputWasCutShort) {
+  const ScratchFolder folder;
+  const Tensor mapped = mapped_copy(Tensor::full(DType::kF32, {kCount}, 1), folder / "weights");
+  std::filesystem::resize_file(folder / "weights", 0);
+  const auto command = [&] {
+    watch_mapped_files(2);
+    return mapped.at(kCount - 1);
+  };
+  EXPECT_EXIT(command(), ::testing::ExitedWithCode(2), "an input file changed");
+}
+
+TEST(MappedPagesDeathTest, ACommandWritesNothingFromAnInputThatChanged) {
+  const ScratchFolder folder;
+  write_file(folder / "input", "old");
+  const auto command = [&] {
+    watch_mapped_files(2);
+    const Bytes input = Bytes::map_file(folder / "input");
+    std::ofstream(folder / "input") << "newer";
+    const auto write = [&] { write_file(folder / "output", input.view()); };
+    std::_Exit(refuses(write, "input' changed while it was in use") ? 0 : 1);
+  };
+  EXPECT_EXIT(command(), ::testing::ExitedWithCode(0), "");
+  EXPECT_FALSE(std::filesystem::exists(folder / "output"));
 }
 
 #if defined(__linux__)
