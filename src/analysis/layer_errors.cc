@@ -5,6 +5,7 @@
 
 #include "analysis/trial/probes.h"
 #include "analysis/trial/relay.h"
+#include "analysis/trial/single_run.h"
 #include "analysis/without_fp16.h"
 #include "base/format.h"
 #include "compiler/compile.h"

@@ -1,6 +1,7 @@
 #include "analysis/trial/decisions.h"
 
 #include "analysis/trial/probes.h"
+#include "analysis/trial/single_run.h"
 #include "analysis/without_fp16.h"
 #include "compiler/coreml/precision/rules.h"
 #include "eval/fold.h"

@@ -2,6 +2,7 @@
 
 #include "analysis/trial/probes.h"
 #include "analysis/trial/relay.h"
+#include "analysis/trial/single_run.h"
 #include "analysis/without_fp16.h"
 #include "compiler/coreml/precision/rules.h"
 #include "eval/peak.h"

@@ -1,10 +1,8 @@
 #include "analysis/trial/probes.h"
 
-#include "analysis/simulator.h"
 #include "base/format.h"
 #include "compiler/precision_plan.h"
 #include "eval/fold.h"
-#include "eval/random_streams.h"
 
 namespace pippin {
 
@@ -44,14 +42,6 @@ CompileOptions for_copies_of(const Graph& graph, const CompileOptions& options) 
           .precision = options.precision,
           .keep_small_partitions = true,
           .plan = plan};
-}
-
-Tensors run_once(const Program& program, int function, const Tensors& inputs, int threads) {
-  const eval::FixedNoise noise;
-  Session session(program, simulated_session(program.model().functions[function].name, threads));
-  Tensors results = session.run(std::span(inputs).first(session.function().inputs().size()));
-  results.insert(results.end(), session.state().begin(), session.state().end());
-  return results;
 }
 
 }  // namespace pippin

@@ -5,7 +5,6 @@
 
 #include "compiler/options.h"
 #include "ir/model.h"
-#include "runtime/program.h"
 
 namespace pippin {
 
@@ -21,9 +20,5 @@ Graph tapped(const Graph& graph, std::span<const Value> values, Outputs outputs)
 
 // For compiling copies of `graph`, which has its own sources, in the precision that it would have.
 CompileOptions for_copies_of(const Graph& graph, const CompileOptions& options);
-
-// One run of a function, with Core ML simulated and the same noise each time. State counts as the
-// last inputs and outputs.
-Tensors run_once(const Program& program, int function, const Tensors& inputs, int threads);
 
 }  // namespace pippin

@@ -7,6 +7,7 @@
 #include "analysis/trial/headroom.h"
 #include "analysis/trial/probes.h"
 #include "analysis/trial/samples.h"
+#include "analysis/trial/single_run.h"
 #include "analysis/without_fp16.h"
 #include "base/cancellation.h"
 #include "base/require.h"
