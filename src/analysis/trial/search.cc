@@ -19,12 +19,13 @@ constexpr double kMarginDb = 6;
 // Unless the user asked for the search, a large model gets fewer, and so keeps more in fp32.
 int attempts_allowed(const Trial& trial, PrecisionMode mode) {
   constexpr double kFewest = 12, kMost = 200;
-  constexpr double kFlopsToSpend = 4e11, kFlopsToPackAWeight = 100;
+  constexpr double kFlopsToSpend = 4e11, kFlopsToPackAWeight = 100, kFlopsToCompileANode = 2e6;
   if (mode == PrecisionMode::kMixed) return kMost;
   double cost = 1;
   for (const Trial::Sample& sample : trial.samples()) {
     for (const Node node : trial.graph_of(sample).nodes()) {
       const Tensor* weight = node.result_count() == 1 ? node.result().constant() : nullptr;
+      cost += kFlopsToCompileANode;
       cost += weight ? kFlopsToPackAWeight * weight->size() : estimate_flops(node);
     }
   }

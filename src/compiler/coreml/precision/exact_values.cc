@@ -133,7 +133,7 @@ ValueSet keep_exact_values(Draft& draft) {
     // What only hands values on is kept if its reader is.
     const bool computes = !only_moves(node) && !is_any<Input, Cast, Iota, DimTensor>(node);
     if (computes) draft.keep(node, makes_floats(node) ? kUnscaled : "");
-    if (makes_floats(node) && !is_bounded(node)) exact.add(node.result());
+    if (makes_floats(node)) exact.add(node.result());
   }
   return exact;
 }
