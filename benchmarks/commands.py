@@ -1,6 +1,7 @@
 """Runs a converter in a process of its own, and measures it."""
 
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -19,15 +20,23 @@ class CommandError(Exception):
 class Finished:
     output: str
     seconds: float
+    cpu_seconds: float
+
+
+def cpu_seconds_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def run(*command: object) -> Finished:
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), cpu_seconds_of_children()
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     if result.returncode != 0:
         last_lines = result.stderr.strip().splitlines() or [""]
         raise CommandError(f"exit status {result.returncode}: {last_lines[-1][:160]}")
-    return Finished(result.stdout, time.perf_counter() - start)
+    return Finished(
+        result.stdout, time.perf_counter() - start, cpu_seconds_of_children() - cpu_start
+    )
 
 
 def run_with_peak(*command: object) -> tuple[str, float]:

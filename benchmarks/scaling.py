@@ -157,22 +157,25 @@ FAMILIES = {
 }
 
 
-def time_compile(model: Path, ending: str, options: tuple[str, ...]) -> float:
+def time_compile(model: Path, ending: str, options: tuple[str, ...], in_cpu: bool) -> float:
     output = model.with_suffix(ending)
     if output.is_dir():
         shutil.rmtree(output)
     output.unlink(missing_ok=True)
-    return run(BINARY, "compile", model, "-o", output, *options).seconds
+    finished = run(BINARY, "compile", model, "-o", output, *options)
+    return finished.cpu_seconds if in_cpu else finished.seconds
 
 
-def measure(name: str, sizes: list[int], runs: int, folder: Path) -> list[list[str]]:
+def measure(name: str, sizes: list[int], runs: int, folder: Path, in_cpu: bool) -> list[list[str]]:
     family, rows = FAMILIES[name], []
     models = [folder / f"{name}-{nodes}.onnx" for nodes in sizes]
     for nodes, model in zip(sizes, models, strict=True):
         if not model.exists():
             family.save(nodes, model)
     for ending in family.endings:
-        rounds = [[time_compile(x, ending, family.options) for x in models] for _ in range(runs)]
+        rounds = [
+            [time_compile(x, ending, family.options, in_cpu) for x in models] for _ in range(runs)
+        ]
         small, large = np.median(rounds, axis=0)
         rows.append([name, ending, f"{small:.3f}", f"{large:.3f}", f"{large / small:.1f}"])
     return rows
@@ -184,13 +187,18 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--nodes", nargs=2, type=int, default=[5_000, 50_000])
     parser.add_argument("--runs", type=int, default=3, help="the median counts")
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the graphs here")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder = options.keep or Path(temporary)
         folder.mkdir(parents=True, exist_ok=True)
         if families := [name for name in options.only if name in FAMILIES]:
-            rows = [x for n in families for x in measure(n, options.nodes, options.runs, folder)]
+            rows = [
+                x
+                for n in families
+                for x in measure(n, options.nodes, options.runs, folder, options.cpu_time)
+            ]
             sizes = [f"{n:,} nodes (s)" for n in options.nodes]
             print(markdown(["Graph", "To", *sizes, "Ratio"], rows), end="\n\n")
         if chosen := [load for name, load in loads.LOADS.items() if name in options.only]:
