@@ -43,7 +43,7 @@ def importers() -> list[str]:
 def is_all_on_core_ml(case: Case, folder: Path) -> bool:
     path = folder / "model.onnx"
     path.write_bytes(case.as_exported()[0].SerializeToString())
-    options = ["--backend", "coreml,cpu", "--precision", "fp32", "--json"]
+    options = ["--backend", "coreml,cpu", "--precision", "fp32", "--require-full", "--json"]
     command = [str(ROOT / "build" / "pippin"), "inspect", str(path), *options]
     result = subprocess.run(command, capture_output=True, check=False)
     if result.returncode != 0:
