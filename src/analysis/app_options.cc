@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <sstream>
 
+#include "analysis/carry_over.h"
 #include "base/require.h"
 #include "compiler/coreml/app_features.h"
 #include "compiler/passes/optimize.h"
+#include "frontends/coreml/import.h"
+#include "mil/opset.h"
 
 namespace pippin {
 namespace {
@@ -24,6 +27,51 @@ std::vector<float> recorded_numbers(const Model& model, std::string_view key,
   return numbers;
 }
 
+// An input that is an image already does its own normalisation.
+void take_pictures(Model& model, const AppOptions& app, const CarriedFunction* carried,
+                   std::vector<ShapeRequest>& shapes) {
+  for (const std::string& input : app.images) {
+    require(std::ranges::count(app.images, input) == 1, "--image names {} twice", quote(input));
+    if (carried && carried->is_image(input)) {
+      require(app.picture.mean == PictureOptions().mean && app.picture.std == PictureOptions().std,
+              "input {} is an image already, and the package scales its pixels itself\n"
+              "  help: leave out --mean and --std, or compile the source model",
+              quote(input));
+      continue;
+    }
+    coreml::take_pixels(model.functions[0], input, app.picture, shapes);
+    model.metadata[std::string(kMeanKey) + input] = join(app.picture.mean, " ");
+    model.metadata[std::string(kStdKey) + input] = join(app.picture.std, " ");
+  }
+}
+
+// `scores` describes each output of the graph that `function` was compiled from.
+void add_classes(mil::Function& function, const coreml::Labels& labels,
+                 const std::vector<coreml::ClassScores>& scores, Notes& notes) {
+  const size_t output = coreml::find_scores(
+      function, std::visit([](const auto& list) { return std::ssize(list); }, labels));
+  coreml::add_classifier(
+      function,
+      {.scores = function.output_features[output], .are = scores[output], .labels = labels});
+  if (scores[output].kind == coreml::ClassScores::Kind::kLogits)
+    notes.emplace_back("a softmax turns the scores into the classifier's probabilities");
+}
+
+// Moves what the reader put into the metadata back to the package's own fields.
+void describe(mil::Package& package, const AppOptions& app, bool has_source) {
+  for (const auto& [key, field] : coreml::kDescriptionKeys) {
+    if (auto entry = package.metadata.extract(std::string(key))) package.*field = entry.mapped();
+  }
+  if (!app.author.empty()) package.author = app.author;
+  if (!app.description.empty()) package.description = app.description;
+  if (!app.license.empty()) package.license = app.license;
+  if (!app.version.empty()) package.version = app.version;
+  if (!has_source) return;
+  std::erase_if(package.metadata, [](const auto& entry) {
+    return entry.first == coreml::kLabelsKey || entry.first.starts_with(coreml::kImageKeyPrefix);
+  });
+}
+
 }  // namespace
 
 bool AppOptions::is_empty() const {
@@ -31,30 +79,43 @@ bool AppOptions::is_empty() const {
          (author + description + license + version).empty();
 }
 
-AppPackage compile_for_app(Model model, CompileOptions options, const AppOptions& app) {
+AppPackage compile_for_app(Model model, CompileOptions options, const AppOptions& app,
+                           const mil::Package* source) {
   if (app.weights) coreml::require_weight_format(*app.weights, options.opset);
   require(model.functions.size() == 1 || (app.images.empty() && app.labels.empty()),
           "--image and --labels need a model with one function, and this has {}",
           model.functions.size());
-  for (const std::string& input : app.images) {
-    require(std::ranges::count(app.images, input) == 1, "--image names {} twice", quote(input));
-    coreml::take_pixels(model.functions[0], input, app.picture, options.shapes);
-    model.metadata[std::string(kMeanKey) + input] = join(app.picture.mean, " ");
-    model.metadata[std::string(kStdKey) + input] = join(app.picture.std, " ");
+  std::vector<CarriedFunction> carried;
+  for_each_function(model, [&](Function& function) {
+    if (source) carried.emplace_back(*source, source->functions[carried.size()], function, options);
+  });
+  take_pictures(model, app, source ? carried.data() : nullptr, options.shapes);
+  std::vector<std::optional<coreml::Labels>> labels(model.functions.size());
+  std::vector<std::vector<coreml::ClassScores>> scores(model.functions.size());
+  for (size_t i = 0; i < labels.size(); ++i) {
+    if (source) labels[i] = carried[i].labels();
+    if (!app.labels.empty()) labels[i] = coreml::distinct_labels(app.labels);
+    if (labels[i]) scores[i] = coreml::describe_scores(model.functions[i].graph);
   }
 
   AppPackage compiled{compile_package(std::move(model), options)};
   mil::Package& package = compiled.package;
-  for (const std::string& input : app.images)
-    coreml::declare_image(package.functions[0], input, app.picture.bgr);
-  if (!app.labels.empty() && coreml::add_classifier(package.functions[0], app.labels)) {
-    compiled.notes.emplace_back("a softmax turns the scores into the classifier's probabilities");
+  for (const std::string& input : app.images) {
+    if (app.picture.bgr || !source || !carried[0].is_image(input))
+      coreml::declare_image(package.functions[0], input, app.picture.bgr);
+  }
+  for (size_t i = 0; i < package.functions.size(); ++i) {
+    mil::Function& function = package.functions[i];
+    if (labels[i] && !(source && carried[i].restore_classifier(function, *labels[i])))
+      add_classes(function, *labels[i], scores[i], compiled.notes);
+    if (source) carried[i].restore_features(function, options, compiled.notes);
+  }
+  if (source && source->neural_network) {
+    compiled.notes.push_back(fmt::format("the NeuralNetwork is now an ML Program, which needs {}",
+                                         mil::oldest_os(options.opset)));
   }
   if (app.weights) compiled.compression = coreml::compress_weights(package, *app.weights);
-  package.author = app.author;
-  package.description = app.description;
-  package.license = app.license;
-  package.version = app.version;
+  describe(package, app, source != nullptr);
   return compiled;
 }
 

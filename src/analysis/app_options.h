@@ -31,7 +31,9 @@ struct AppPackage : CompiledPackage {
   std::optional<coreml::Compression> compression;
 };
 
-AppPackage compile_for_app(Model model, CompileOptions options, const AppOptions& app);
+// If `model` was read from a package, the result keeps all of `source` that `app` does not replace.
+AppPackage compile_for_app(Model model, CompileOptions options, const AppOptions& app,
+                           const mil::Package* source = nullptr);
 
 // `source` ready to run, and taking pictures wherever the package that was compiled from it does.
 Program runnable_like(const LoadedModel& source, const LoadedModel& compiled);

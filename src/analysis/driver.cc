@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "analysis/carry_over.h"
 #include "analysis/trial/headroom.h"
 #include "analysis/trial/search.h"
 #include "base/require.h"
+#include "compiler/coreml/state.h"
 #include "compiler/pipeline.h"
 #include "compiler/summary.h"
 #include "frontends/coreml/import.h"
@@ -15,14 +17,20 @@ namespace {
 
 // A package is read again, without the simulator's checks.
 Model model_to_compile(const LoadedModel& loaded) {
-  if (!loaded.package) return loaded.model().clone();
-  return coreml::import_package(*loaded.package, coreml::Interface::kSource,
-                                coreml::Purpose::kRecompile);
+  Model model = loaded.package ? coreml::import_package(*loaded.package, coreml::Interface::kSource,
+                                                        coreml::Purpose::kRecompile)
+                               : loaded.model().clone();
+  return model;
 }
 
 CompileOptions options_for(const LoadedModel& loaded, CompileOptions options) {
   options.has_chosen_types = loaded.package && !loaded.package->neural_network;
   return options;
+}
+
+mil::Opset target_for(const LoadedModel& loaded, const CompileRequest& request) {
+  return loaded.package && !request.names_target ? target_of(*loaded.package)
+                                                 : request.options.opset;
 }
 
 Program simulated(const CompiledProgram& compiled) { return compiled.program; }
@@ -45,6 +53,7 @@ Compiled compile_and_try(Compiled (*compile)(Model, const CompileOptions&),
                          const LoadedModel& loaded, const CompileRequest& request,
                          PrecisionReport& report) {
   CompileOptions& options = report.options = options_for(loaded, request.options);
+  options.opset = target_for(loaded, request);
   require(options.precision != PrecisionMode::kMixed || !request.samples.empty(),
           "mixed precision needs sample inputs\n  help: pass real ones with -i");
   const auto build = [&] { return compile(model_to_compile(loaded), options); };
@@ -145,18 +154,20 @@ BuiltPackage build_package(const LoadedModel& loaded, CompileRequest request) {
   return about_file(loaded.path, [&] {
     const AppOptions& app = request.app;
     BuiltPackage built;
-    if (app.weights) coreml::require_weight_format(*app.weights, request.options.opset);
+    if (app.weights) coreml::require_weight_format(*app.weights, target_for(loaded, request));
     CompiledPackage plain = compile_and_try(compile_package, loaded, request, built.precision);
     AppPackage& compiled = built;
-    if (app.is_empty()) {
+    if (app.is_empty() && loaded.is_source()) {
       compiled = {std::move(plain)};
     } else {
-      compiled = compile_for_app(model_to_compile(loaded), built.precision.options, app);
+      compiled = compile_for_app(model_to_compile(loaded), built.precision.options, app,
+                                 loaded.package ? &*loaded.package : nullptr);
       compiled.notes.insert(compiled.notes.end(), plain.notes.begin(), plain.notes.end());
       compiled.notes = without_repeats(compiled.notes);
       if (app.weights)
         built.compressed = try_compression(loaded, request, built.precision.options, plain);
     }
+    append(built.notes, coreml::describe_state(built.package));
     built.precision.fp16_share = built.arithmetic.fp16_share();
     return built;
   });

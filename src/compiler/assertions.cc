@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/require.h"
+#include "compiler/copy_graph.h"
 #include "eval/fold.h"
 #include "ir/builder.h"
 #include "ir/ops/core.h"
@@ -179,6 +180,17 @@ void require_assertions_hold(const Graph& graph, const Sizes& sizes) {
             "  help: export again with that number fixed, or compile to a .pippin",
             cause_of(node));
   }
+}
+
+void remove_size_assertions(Graph& graph) {
+  std::set<int> proved;
+  for (const Node node : find_assertions(graph, is_arithmetic_on_sizes)) proved.insert(node.id());
+  if (proved.empty()) return;
+  graph = copy_graph(graph, [&](Node node) -> std::optional<NodeCopy> {
+    if (proved.contains(node.id())) return std::nullopt;
+    return NodeCopy{node.op(), node.source_ref()};
+  });
+  graph.remove_dead_nodes();
 }
 
 }  // namespace pippin

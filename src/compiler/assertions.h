@@ -11,7 +11,10 @@ namespace pippin {
 void detach_assertions(Graph& graph);
 
 // Throws, naming the sizes, unless each assertion on sizes alone holds throughout `sizes`. A
-// package checks nothing, so it would be wrong wherever one fails.
+// package must not declare a size at which every call fails.
 void require_assertions_hold(const Graph& graph, const Sizes& sizes);
+
+// Removes the assertions that the function above proves.
+void remove_size_assertions(Graph& graph);
 
 }  // namespace pippin

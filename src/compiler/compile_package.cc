@@ -3,8 +3,11 @@
 #include "base/require.h"
 #include "compiler/assertions.h"
 #include "compiler/compile.h"
-#include "compiler/copy_graph.h"
+#include "compiler/coreml/checks.h"
+#include "compiler/coreml/interface.h"
 #include "compiler/coreml/lower.h"
+#include "compiler/coreml/range_checks.h"
+#include "compiler/coreml/state.h"
 #include "compiler/pinned.h"
 #include "compiler/pipeline.h"
 #include "compiler/shapes.h"
@@ -49,18 +52,14 @@ PackageSizes package_sizes(const Function& function, const CompileOptions& optio
   return result;
 }
 
-// An ML Program has no way to stop with a message.
-void remove_assertions(Graph& graph, Notes& notes) {
-  const auto is_assertion = [](Node node) { return node.result_count() == 0; };
-  const auto count = std::count_if(graph.nodes().begin(), graph.nodes().end(), is_assertion);
-  if (count == 0) return;
-  notes.push_back(fmt::format("the package leaves out {}, which Core ML cannot check",
-                              count_of(count, "assertion")));
-  graph = copy_graph(graph, [&](Node node) -> std::optional<NodeCopy> {
-    if (is_assertion(node)) return std::nullopt;
-    return NodeCopy{node.op(), node.source_ref()};
-  });
-  graph.remove_dead_nodes();
+// Assertions on sizes hold for those that were asked for. They stay if an app can pass others.
+void fix_sizes(Graph& graph, const PackageSizes& sizes, mil::Opset opset) {
+  if (sizes.span.empty()) return;
+  if (sizes.enumerated.empty() ||
+      coreml::can_list(specialize(graph, sizes.span), sizes.enumerated, opset)) {
+    remove_size_assertions(graph);
+  }
+  graph = specialize(graph, sizes.span);
 }
 
 mil::Function lower_whole(const Function& function, const std::vector<Bindings>& enumerated,
@@ -79,7 +78,13 @@ mil::Function lower_whole(const Function& function, const std::vector<Bindings>&
   try {
     coreml::Lowering lowering = coreml::lower(function.graph, options, precision, enumerated);
     lowering.function.name = function.name;
+    coreml::declare_state(function, lowering.function);
     append(notes, lowering.notes);
+    if (options.opset < coreml::kStopsRunsSince && !lowering.function.checks.empty()) {
+      notes.emplace_back(
+          "before iOS 17, Core ML cannot stop a run, so a bad index or another failed check makes "
+          "every output NaN or -2147483648");
+    }
     if (faults.empty()) return std::move(lowering.function);
   } catch (const Error& error) {
     faults.insert(faults.begin(), error.what());
@@ -100,8 +105,9 @@ CompiledPackage compile_package(Model model, const CompileOptions& options) {
   // With the sizes known first, the passes can do more.
   std::vector<std::vector<Bindings>> enumerated;
   for_each_function(model, [&](Function& function) {
+    coreml::start_state_uniformly(function);
     PackageSizes sizes = package_sizes(function, options);
-    if (!sizes.span.empty()) function.graph = specialize(function.graph, sizes.span);
+    fix_sizes(function.graph, sizes, options.opset);
     enumerated.push_back(std::move(sizes.enumerated));
   });
   optimize_and_check_pins(model, options, notes);
@@ -111,12 +117,9 @@ CompiledPackage compile_package(Model model, const CompileOptions& options) {
   mil::Package package{.specification_version = mil::specification_version(options.opset),
                        .metadata = model.metadata};
   for_each_function(model, [&](Function& function) {
-    remove_assertions(function.graph, notes);
-    if (!function.initial_state.empty()) {
-      notes.push_back(fmt::format(
-          "the package's last {} hold the model's state: feed each from the matching last output",
-          count_of(std::ssize(function.initial_state), "input")));
-    }
+    // An app calls the package itself, so the package must check what a runner would.
+    coreml::assert_narrow_integers(function.graph);
+    coreml::assert_defined(function.graph, options.opset);
     package.functions.push_back(
         lower_whole(function, enumerated[package.functions.size()], options, notes, arithmetic));
   });

@@ -4,6 +4,7 @@
 #include "base/require.h"
 #include "compiler/assertions.h"
 #include "compiler/compile.h"
+#include "compiler/coreml/range_checks.h"
 #include "compiler/partition.h"
 #include "compiler/pinned.h"
 #include "compiler/pipeline.h"
@@ -141,7 +142,11 @@ uint64_t fingerprint(const Variant& variant) {
 CompiledProgram compile_program(Model model, const CompileOptions& options) {
   Notes notes = check_against_source(model, options);
   optimize_and_check_pins(model, options, notes);
-  for (Function& function : model.functions) detach_assertions(function.graph);
+  for (Function& function : model.functions) {
+    if (std::ranges::count(options.backends, Backend::kCoreMl) > 0)
+      coreml::assert_defined(function.graph, options.opset);
+    detach_assertions(function.graph);
+  }
   const PrecisionPlan plan = plan_functions(model, options);
 
   std::vector<Partitions> partitions;

@@ -110,12 +110,11 @@ class CoreMlTarget final : public Target {
 
   Blockers find_blockers(const Graph& graph) const {
     Blockers blockers = coreml::find_blockers(graph, options_);
-    if (options_.require_full) return blockers;
     // What the CPU casts is checked if it comes back to Core ML.
     const std::vector<bool> unbounded = coreml::find_unbounded_casts(graph);
     for (size_t id = 0; id < blockers.size(); ++id) {
       if (!unbounded[id] || blockers[id]) continue;
-      blockers[id] = "it casts a float to int64, which may need more than Core ML's 32 bits";
+      blockers[id] = "it casts a float to an integer, which may need more than Core ML's 32 bits";
     }
     // No bundled case could check a partition that drew from Core ML's own generator.
     for (const Node node : graph.nodes()) {

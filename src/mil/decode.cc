@@ -276,6 +276,11 @@ void decode_array(const Message& source, Feature& result) {
   require(row != nullptr, "its array type, {}, is not one that Pippin knows", code);
   result.dtype = row->dtype;
   result.shape = source.integers(array::kShape);
+  if (source.has(array::kIntDefault))
+    result.default_value = static_cast<int32_t>(source.integer(array::kIntDefault));
+  if (source.has(array::kFloatDefault)) result.default_value = source.real(array::kFloatDefault);
+  if (const Tensor given = source.reals(array::kDoubleDefault, DType::kF64); given.size() > 0)
+    result.default_value = given.at(0);
   for (const Message& shape : source.message(array::kEnumerated).messages(repeated::kValues)) {
     result.enumerated_shapes.push_back(shape.integers(repeated::kValues));
   }

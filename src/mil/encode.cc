@@ -31,6 +31,19 @@ class Writer {
     for (const int64_t value : values) protozero::add_varint_to_buffer(&packed, value);
     return bytes(field, packed);
   }
+  // A member of a `oneof`, so it is written even if it is 0.
+  Writer& default_value(DType dtype, double value) {
+    protozero::pbf_writer writer(data_);
+    if (dtype == DType::kF64) {
+      writer.add_double(array::kDoubleDefault, value);
+    } else if (is_float(dtype)) {
+      writer.add_float(array::kFloatDefault, static_cast<float>(value));
+    } else {
+      writer.add_int32(array::kIntDefault,
+                       static_cast<int32_t>(Tensor::full(DType::kI32, {}, value).at(0)));
+    }
+    return *this;
+  }
   Writer& bytes(int field, std::string_view value) {
     protozero::pbf_writer(data_).add_bytes(field, value.data(), value.size());
     return *this;
@@ -279,6 +292,7 @@ Writer encode_array(const Feature& source) {
   Writer result, shapes, ranges;
   result.integers(array::kShape, source.shape);
   result.integer(array::kDataType, code_in(kArrayTypes, source.dtype, 0));
+  if (source.default_value) result.default_value(source.dtype, *source.default_value);
   for (const Ints& shape : source.enumerated_shapes) {
     shapes.message(repeated::kValues, Writer().integers(repeated::kValues, shape));
   }

@@ -18,6 +18,7 @@ Json ports_to_json(const std::vector<SourcePort>& ports) {
                     {"type", to_string(port.dtype)},
                     {"shape", port.shape}});
     if (port.limit != 0) list.back()["limit"] = port.limit;
+    if (port.is_state) list.back()["state"] = true;
   }
   return list;
 }
@@ -29,7 +30,8 @@ std::vector<SourcePort> ports_from_json(const Json& list) {
     const std::optional<DType> dtype = parse_enum<DType>(type);
     require(dtype.has_value(), "{} is not an element type", quote(type));
     ports.push_back({port.at("name").get<std::string>(), port.at("feature").get<std::string>(),
-                     *dtype, port.at("shape").get<Ints>(), port.value("limit", int64_t{0})});
+                     *dtype, port.at("shape").get<Ints>(), port.value("limit", int64_t{0}),
+                     port.value("state", false)});
   }
   return ports;
 }
@@ -53,6 +55,7 @@ std::string write_source_ports(const std::vector<Function>& functions) {
     if (function.source_inputs.empty() && function.source_outputs.empty()) continue;
     record[function.name] = {{"inputs", ports_to_json(function.source_inputs)},
                              {"outputs", ports_to_json(function.source_outputs)}};
+    if (!function.checks.empty()) record[function.name]["checks"] = function.checks;
   }
   return record.is_null() ? "" : record.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
@@ -64,6 +67,7 @@ void read_source_ports(std::string_view text, std::vector<Function>& functions) 
       if (!record.contains(function.name)) continue;
       function.source_inputs = ports_from_json(record.at(function.name).at("inputs"));
       function.source_outputs = ports_from_json(record.at(function.name).at("outputs"));
+      function.checks = record.at(function.name).value("checks", function.checks);
     }
   } catch (const Json::exception& error) {
     throw Error(printable(error.what()));

@@ -24,7 +24,10 @@ namespace feature_type {
 enum { kInt64 = 1, kDouble, kString, kImage, kArray, kDictionary, kSequence, kState,
        kOptional = 1000 };
 }
-namespace array { enum { kShape = 1, kDataType, kEnumerated = 21, kRanges = 31 }; }
+namespace array {
+enum { kShape = 1, kDataType, kEnumerated = 21, kRanges = 31, kIntDefault = 41, kFloatDefault = 51,
+       kDoubleDefault = 61 };
+}
 namespace image { enum { kWidth = 1, kHeight, kColors, kEnumerated = 21, kRanges = 31 }; }
 namespace size_range { enum { kMin = 1, kMax }; }
 namespace dictionary_feature { enum { kInt64Keys = 1, kStringKeys }; }

@@ -223,17 +223,17 @@ TEST(CompilePackage, TakesFixedEnumeratedOrRangedSizes) {
   EXPECT_TRUE(refuses([&] { input({"x=1x64", "x=2..9x64"}); }, "not both"));
 }
 
-TEST(CompilePackage, SaysThatItLeavesOutAssertions) {
+TEST(CompilePackage, TurnsAnAssertionIntoACheck) {
   const CompiledPackage compiled = compile_package(model_of(R"(
       input x: f32[2]
       positive = greater(x, f32[] {0})
-      assert(positive)
+      assert(positive, message="x must be positive")
       output y = sqrt(x))"),
                                                    {});
-  EXPECT_THAT(join(compiled.notes), HasSubstr("leaves out 1 assertion"));
-  for (const mil::Operation& operation : compiled.package.functions[0].body.operations) {
-    EXPECT_NE(operation.type, "greater");
-  }
+  const mil::Function& function = compiled.package.functions[0];
+  ASSERT_EQ(function.checks.size(), 1);
+  EXPECT_THAT(function.checks.begin()->second, HasSubstr("x must be positive"));
+  EXPECT_EQ(function.body.outputs, std::vector<std::string>{"y"});
 }
 
 TEST(CompilePackage, NeverRaisesTheTargetOrIgnoresAPin) {

@@ -5,6 +5,7 @@ ONNX Runtime is the judge of the results.
 """
 
 import itertools
+import shutil
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,6 +69,8 @@ class Package:
         self.inputs, self.outputs = self.model.description.input, self.model.description.output
         self.operations, constants = [], {}
         for op in self.function.block_specializations[self.function.opset].operations:
+            if op.type == "write_state":
+                continue
             result = op.outputs[0]
             if op.type == "const":
                 constants[result.name] = immediate(op.attributes["val"])
@@ -100,6 +103,16 @@ class Package:
 def compile_package(model, path, *options):
     result = pippin("compile", model, "-o", path, *options)
     return Package(path, result.stderr)
+
+
+def as_an_app_sees_it(path):
+    """A copy of a package without Pippin's metadata, so that only the program itself has a say."""
+    copy = path.with_name(f"bare_{path.name}")
+    shutil.copytree(path, copy, dirs_exist_ok=True)
+    model, _ = validate_mlpackage.read_model(copy)
+    model.description.metadata.ClearField("userDefined")
+    next(copy.rglob("model.mlmodel")).write_bytes(model.SerializeToString())
+    return copy
 
 
 class Graph:

@@ -5,6 +5,7 @@
 
 #include "base/require.h"
 #include "compiler/coreml/builder.h"
+#include "compiler/coreml/editor.h"
 #include "compiler/coreml/literals.h"
 #include "ir/compose/arithmetic.h"
 #include "ir/rewrite.h"
@@ -57,66 +58,59 @@ Value add_pixel_input(Builder& b, const std::string& name, const TensorType& typ
   return b.cast(b.reshape(x, type.shape), type.dtype);
 }
 
-// Appends operations to a finished function.
-class Appender {
- public:
-  explicit Appender(mil::Function& function) : operations_(function.body.operations) {
-    for (const mil::NamedType& input : function.inputs) names_.claim(input.name);
-    for (const mil::Operation& operation : operations_) {
-      for (const mil::NamedType& output : operation.outputs) names_.claim(output.name);
+// Appends what turns the scores into probabilities in fp32, and returns the name of those.
+std::string add_probabilities(Editor& editor, const mil::Feature& scores, const ClassScores& are) {
+  std::string x = scores.name;
+  const auto constant = [&](const Tensor& tensor) {
+    return editor.constant("classifier_constant", make_literal(tensor, tensor.dtype()));
+  };
+  const auto apply = [&](const char* type, const std::map<std::string, std::string>& inputs,
+                         const Ints& shape) {
+    const mil::NamedType result =
+        editor.declare(fmt::format("classifier_{}", type), {.shape = shape});
+    editor.add(type, inputs, {result});
+    return result.name;
+  };
+  if (scores.dtype != DType::kF32) {
+    const std::string fp32 = editor.constant(
+        "classifier_dtype", {.type = {.kind = mil::Type::Kind::kString}, .strings = {"fp32"}});
+    x = apply("cast", {{"x", x}, {"dtype", fp32}}, scores.shape);
+  }
+  const int axis = std::max(channel_axis(scores.shape).value(), 0);
+  switch (are.kind) {
+    case ClassScores::Kind::kLogits:
+      return apply("softmax", {{"x", x}, {"axis", constant(Tensor::full(DType::kI32, {}, axis))}},
+                   scores.shape);
+    case ClassScores::Kind::kLogarithms: return apply("exp", {{"x", x}}, scores.shape);
+    case ClassScores::Kind::kShares: {
+      const std::string total = apply("reduce_sum",
+                                      {{"x", x},
+                                       {"axes", constant(Tensor::full(DType::kI32, {1}, axis))},
+                                       {"keep_dims", constant(Tensor::full(DType::kBool, {}, 1))}},
+                                      Ints(scores.shape.size(), 1));
+      return apply("real_div", {{"x", x}, {"y", total}}, scores.shape);
     }
+    case ClassScores::Kind::kProbabilities:
+      if (are.scale == 1) return x;
+      return apply("real_div",
+                   {{"x", x}, {"y", constant(Tensor::full(DType::kF32, {}, are.scale))}},
+                   scores.shape);
   }
-
-  mil::NamedType declare(std::string_view wanted, mil::Type type) {
-    return {names_.claim(wanted), std::move(type)};
-  }
-
-  std::string constant(std::string_view wanted, mil::Literal literal) {
-    const mil::NamedType output = declare(wanted, literal.type);
-    operations_.push_back(
-        {.type = "const", .attributes = {{"val", std::move(literal)}}, .outputs = {output}});
-    return output.name;
-  }
-
-  void add(std::string type, const std::map<std::string, std::string>& inputs,
-           std::vector<mil::NamedType> outputs) {
-    mil::Operation& operation = operations_.emplace_back(
-        mil::Operation{.type = std::move(type), .outputs = std::move(outputs)});
-    for (const auto& [parameter, name] : inputs) operation.inputs[parameter] = {{.name = name}};
-  }
-
- private:
-  std::vector<mil::Operation>& operations_;
-  mil::UniqueNames names_;
-};
-
-bool holds_probabilities(const mil::Block& block, std::string name) {
-  static const std::set<std::string> kKeepValues = {"cast",    "identity", "reshape",
-                                                    "squeeze", "quantize", "dequantize"};
-  for (size_t i = block.operations.size(); i-- > 0;) {
-    const mil::Operation& operation = block.operations[i];
-    if (operation.outputs[0].name != name) continue;
-    if (!kKeepValues.contains(operation.type))
-      return operation.type == "softmax" || operation.type == "sigmoid";
-    name = operation.inputs.at(operation.inputs.contains("x") ? "x" : "input")[0].name;
-  }
-  return false;
+  PIPPIN_UNREACHABLE();
 }
 
-mil::Feature find_scores(const mil::Function& function, int64_t count) {
-  std::vector<std::string> others;
-  for (size_t i = 0; i < function.output_features.size(); ++i) {
-    const mil::Feature& feature = function.output_features[i];
-    const mil::SourcePort& source = function.source_outputs[i];
-    if (is_float(feature.dtype) && contains(feature.shape, count) &&
-        element_count(feature.shape) == count)
-      return feature;
-    others.push_back(fmt::format("{} is {}{}", quote(source.name), source.dtype, source.shape));
+mil::Literal list_literal(const Labels& labels) {
+  mil::Literal list{.type = {.kind = mil::Type::Kind::kList}};
+  if (const Ints* numbers = std::get_if<Ints>(&labels)) {
+    list.type.dtype = DType::kI64;
+    list.type.length = std::ssize(*numbers);
+    list.tensor = Tensor::of<int64_t>({std::ssize(*numbers)}, *numbers);
+  } else {
+    list.type.of_strings = true;
+    list.strings = std::get<0>(labels);
+    list.type.length = std::ssize(list.strings);
   }
-  fail(
-      "there are {}, but no float output has that many scores: {}\n"
-      "  help: give one label for each class, and a batch size of 1",
-      count_of(count, "label"), join(others));
+  return list;
 }
 
 }  // namespace
@@ -165,49 +159,57 @@ void declare_image(mil::Function& function, const std::string& input, bool is_bg
   feature.colors = feature.shape[1] == 1 ? Colors::kGray : is_bgr ? Colors::kBgr : Colors::kRgb;
 }
 
-bool add_classifier(mil::Function& function, const std::vector<std::string>& labels) {
-  using Kind = mil::Type::Kind;
-  const mil::Feature scores = find_scores(function, std::ssize(labels));
-  const bool needs_softmax = !holds_probabilities(function.body, scores.name);
-  Appender appender(function);
-  std::string probabilities = scores.name;
-  const auto apply = [&](const char* type, const char* parameter, mil::Literal literal) {
-    const std::string constant =
-        appender.constant(fmt::format("classifier_{}", parameter), std::move(literal));
-    const mil::NamedType result =
-        appender.declare(fmt::format("classifier_{}", type), {.shape = scores.shape});
-    appender.add(type, {{"x", std::exchange(probabilities, result.name)}, {parameter, constant}},
-                 {result});
-  };
-  if (scores.dtype != DType::kF32)
-    apply("cast", "dtype", {.type = {.kind = Kind::kString}, .strings = {"fp32"}});
-  if (needs_softmax) {
-    const int axis = std::max(channel_axis(scores.shape).value(), 0);
-    apply("softmax", "axis", make_literal(Tensor::full(DType::kI32, {}, axis), DType::kI32));
-  }
-
-  // The probabilities are a dictionary, so a repeated label would hide a class.
-  mil::Literal classes{
-      .type = {.kind = Kind::kList, .of_strings = true, .length = std::ssize(labels)}};
+std::vector<std::string> distinct_labels(const std::vector<std::string>& labels) {
+  std::vector<std::string> distinct;
   std::set<std::string> taken;
   for (std::string label : labels) {
-    while (!taken.insert(label).second) label += fmt::format(" ({})", classes.strings.size());
-    classes.strings.push_back(std::move(label));
+    while (!taken.insert(label).second) label += fmt::format(" ({})", distinct.size());
+    distinct.push_back(std::move(label));
   }
-  const mil::NamedType best = appender.declare("classLabel", {.kind = Kind::kString});
-  const mil::NamedType all =
-      appender.declare("classLabel_probs", {.kind = Kind::kDictionary, .of_strings = true});
-  appender.add("classify", {{"probabilities", probabilities}}, {best, all});
+  return distinct;
+}
+
+size_t find_scores(const mil::Function& function, int64_t count) {
+  std::vector<std::string> others;
+  for (size_t i = 0; i < function.source_outputs.size(); ++i) {
+    const mil::Feature& feature = function.output_features[i];
+    const mil::SourcePort& source = function.source_outputs[i];
+    if (source.is_state) break;
+    if (is_float(feature.dtype) && contains(feature.shape, count) &&
+        element_count(feature.shape) == count)
+      return i;
+    others.push_back(fmt::format("{} is {}{}", quote(source.name), source.dtype, source.shape));
+  }
+  fail(
+      "there are {}, but no float output has that many scores: {}\n"
+      "  help: give one label for each class, and a batch size of 1",
+      count_of(count, "label"), join(others));
+}
+
+void add_classifier(mil::Function& function, const Classifier& classifier) {
+  using Kind = mil::Type::Kind;
+  Editor editor(function);
+  const std::string probabilities = add_probabilities(editor, classifier.scores, classifier.are);
+  mil::Literal classes = list_literal(classifier.labels);
+  const bool of_strings = classes.type.of_strings;
+  const mil::NamedType best =
+      editor.declare(classifier.label_name, of_strings ? mil::Type{.kind = Kind::kString}
+                                                       : mil::Type{.dtype = DType::kI64});
+  const mil::NamedType all = editor.declare(
+      classifier.probabilities_name,
+      {.kind = Kind::kDictionary, .dtype = classes.type.dtype, .of_strings = of_strings});
   // Core ML looks for the labels inside the operation, not in a constant.
-  function.body.operations.back().inputs["classes"] = {{.literal = std::move(classes)}};
+  editor.add("classify", {{"probabilities", probabilities}}, {best, all}).inputs["classes"] = {
+      {.literal = std::move(classes)}};
 
   function.body.outputs.insert(function.body.outputs.end(), {best.name, all.name});
-  function.output_features.push_back({.name = best.name, .kind = mil::Feature::Kind::kString});
   function.output_features.push_back(
-      {.name = all.name, .kind = mil::Feature::Kind::kDictionary, .of_strings = true});
+      {.name = best.name,
+       .kind = of_strings ? mil::Feature::Kind::kString : mil::Feature::Kind::kInt64});
+  function.output_features.push_back(
+      {.name = all.name, .kind = mil::Feature::Kind::kDictionary, .of_strings = of_strings});
   function.predicted_label = best.name;
   function.predicted_probabilities = all.name;
-  return needs_softmax;
 }
 
 }  // namespace pippin::coreml

@@ -62,26 +62,33 @@ double bound_of(Node node, const std::vector<double>& bounds) {
   return largest;
 }
 
-bool casts_float_to_int64(Node node) {
-  return node.as<Cast>() && is_float(node.input(0).dtype()) && node.result().dtype() == DType::kI64;
+bool casts_float_to_integer(Node node) {
+  return node.as<Cast>() && is_float(node.input(0).dtype()) &&
+         (node.result().dtype() == DType::kI64 || node.result().dtype() == DType::kI32);
 }
 
 }  // namespace
 
 std::vector<bool> find_unbounded_casts(const Graph& graph) {
   std::vector<bool> unbounded(graph.nodes().size());
-  if (std::ranges::none_of(graph.nodes(), casts_float_to_int64)) return unbounded;
+  if (std::ranges::none_of(graph.nodes(), casts_float_to_integer)) return unbounded;
 
-  const std::vector<bool> is_index = find_index_arithmetic(graph);
-  std::vector<double> bounds = find_magnitudes(graph, INT32_MAX);
+  std::vector<double> bounds =
+      find_magnitudes(graph, INT32_MAX, OpenCasts(graph.nodes().size(), true));
   for (const Node node : graph.nodes()) {
     for (const Value result : node.results()) {
       if (!is_float(result.dtype())) continue;
       // In this order, a NaN from zero times infinity gives the type's own bound.
       bounds[result.id()] = std::min(highest_value(result.dtype()), bound_of(node, bounds));
     }
-    unbounded[node.id()] = casts_float_to_int64(node) && !is_index[node.result().id()] &&
-                           bounds[node.input(0).id()] > kIndexSized;
+    unbounded[node.id()] = casts_float_to_integer(node) && bounds[node.input(0).id()] > kIndexSized;
+  }
+
+  const std::vector<bool> is_index = find_index_arithmetic(graph);
+  const std::vector<bool> grows = find_safe_limit(graph, unbounded).applies_to;
+  for (const Node node : graph.nodes()) {
+    if (!unbounded[node.id()] || grows[node.id()]) continue;
+    unbounded[node.id()] = node.result().dtype() == DType::kI64 && !is_index[node.result().id()];
   }
   return unbounded;
 }

@@ -7,7 +7,8 @@
 
 namespace pippin::coreml {
 
-// By node id, whether it casts a float of any size to an int64 that is more than an index.
+// By node id, whether it casts a float of any size to an int64 that is more than an index, or
+// to an int32 that 64-bit arithmetic may then make too large.
 std::vector<bool> find_unbounded_casts(const Graph& graph);
 
 }  // namespace pippin::coreml

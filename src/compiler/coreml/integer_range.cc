@@ -23,7 +23,8 @@ double largest_magnitude(const Tensor& tensor) {
 
 class Magnitudes {
  public:
-  Magnitudes(const Graph& graph, double limit) : limit_(limit), bounds_(graph.value_count()) {
+  Magnitudes(const Graph& graph, double limit, const OpenCasts& casts)
+      : limit_(limit), casts_(casts), bounds_(graph.value_count()) {
     for (const Node node : graph.nodes()) {
       for (const Value result : node.results()) {
         const DType dtype = result.dtype();
@@ -95,7 +96,10 @@ class Magnitudes {
     const Value x = node.input(0);
     if (const auto* op = node.as<ArgReduce>()) return of(x.dim(op->axis));
     if (const auto* op = node.as<TopK>()) return result.index() == 0 ? of(x) : of(x.dim(op->axis));
-    if (node.as<Cast>()) return is_float(x.dtype()) ? kIndexSized : of(x);
+    if (node.as<Cast>()) {
+      if (!is_float(x.dtype())) return of(x);
+      return !casts_.empty() && casts_[node.id()] ? limit_ : kIndexSized;
+    }
     if (const auto* op = node.as<Unary>())
       return op->kind == UnaryKind::kSign ? 1 : of(x) + (op->kind == UnaryKind::kNot);
     if (const auto* op = node.as<Binary>()) return of_binary(op->kind, of(x), of(node.input(1)));
@@ -118,16 +122,39 @@ class Magnitudes {
   }
 
   double limit_;
+  const OpenCasts& casts_;
   std::vector<double> bounds_;
 };
+
+// By node id, whether it is an assertion, or computes a condition that nothing else reads.
+std::vector<bool> find_assertions(const Graph& graph) {
+  std::vector<bool> is_needed(graph.value_count()), asserts(graph.nodes().size());
+  for (const NamedValue& output : graph.outputs()) is_needed[output.value.id()] = true;
+  for (size_t id = graph.nodes().size(); id-- > 0;) {
+    const Node node = graph.nodes()[id];
+    asserts[id] = std::ranges::all_of(node.results(), [&](Value result) {
+      return result.dtype() == DType::kBool && !is_needed[result.id()];
+    });
+    if (asserts[id]) continue;
+    for (const Value input : node.inputs()) is_needed[input.id()] = true;
+  }
+  return asserts;
+}
 
 }  // namespace
 
 std::vector<bool> find_index_arithmetic(const Graph& graph) {
-  std::vector<bool> is_index(graph.value_count(), true);
+  // An index stays one if it is also checked, but what is only checked is none.
+  const std::vector<bool> asserts = find_assertions(graph);
+  std::vector<bool> is_index(graph.value_count(), true), is_used(graph.value_count());
   for (const NamedValue& output : graph.outputs()) is_index[output.value.id()] = false;
   for (size_t id = graph.nodes().size(); id-- > 0;) {
     const Node node = graph.nodes()[id];
+    if (asserts[id]) continue;
+    for (const Value result : node.results()) {
+      if (!is_used[result.id()]) is_index[result.id()] = false;
+    }
+    for (const Value input : node.inputs()) is_used[input.id()] = true;
     const bool keeps_low_bits =
         moves_elements(node) || node.as<Select>() ||
         is_kind<Binary>(node, {BinaryKind::kAdd, BinaryKind::kSub, BinaryKind::kMul}) ||
@@ -141,12 +168,12 @@ std::vector<bool> find_index_arithmetic(const Graph& graph) {
   return is_index;
 }
 
-std::vector<double> find_magnitudes(const Graph& graph, double limit) {
-  return Magnitudes(graph, limit).take();
+std::vector<double> find_magnitudes(const Graph& graph, double limit, const OpenCasts& casts) {
+  return Magnitudes(graph, limit, casts).take();
 }
 
-std::vector<bool> find_wide_arithmetic(const Graph& graph, double limit) {
-  const std::vector<double> magnitudes = find_magnitudes(graph, limit);
+std::vector<bool> find_wide_arithmetic(const Graph& graph, double limit, const OpenCasts& casts) {
+  const std::vector<double> magnitudes = find_magnitudes(graph, limit, casts);
   const std::vector<bool> is_index = find_index_arithmetic(graph);
   const auto is_wide = [&](Value value) {
     return value.dtype() == DType::kI64 && magnitudes[value.id()] > INT32_MAX &&
@@ -160,18 +187,17 @@ std::vector<bool> find_wide_arithmetic(const Graph& graph, double limit) {
   return wide;
 }
 
-Ints find_input_limits(const Graph& graph) {
-  Ints limits(graph.inputs().size(), 0);
-  std::vector<bool> leads_to_overflow = find_wide_arithmetic(graph, INT32_MAX);
+SafeLimit find_safe_limit(const Graph& graph, const OpenCasts& casts) {
+  std::vector<bool> leads_to_overflow = find_wide_arithmetic(graph, INT32_MAX, casts);
   const auto has_any = [](const std::vector<bool>& flags) {
     return std::ranges::count(flags, true) > 0;
   };
-  if (!has_any(leads_to_overflow)) return limits;
+  if (!has_any(leads_to_overflow)) return {INT32_MAX, std::move(leads_to_overflow)};
 
   auto safe = static_cast<int64_t>(kIndexSized);
   for (int64_t unsafe = INT32_MAX; unsafe - safe > 1;) {
     const int64_t middle = (safe + unsafe) / 2;
-    (has_any(find_wide_arithmetic(graph, middle)) ? unsafe : safe) = middle;
+    (has_any(find_wide_arithmetic(graph, middle, casts)) ? unsafe : safe) = middle;
   }
   for (size_t id = graph.nodes().size(); id-- > 0;) {
     if (!leads_to_overflow[id]) continue;
@@ -180,9 +206,14 @@ Ints find_input_limits(const Graph& graph) {
         leads_to_overflow[input.producer().id()] = true;
     }
   }
-  for (size_t i = 0; i < limits.size(); ++i) {
-    if (leads_to_overflow[graph.inputs()[i].value.producer().id()]) limits[i] = safe;
-  }
+  return {safe, std::move(leads_to_overflow)};
+}
+
+Ints find_input_limits(const Graph& graph) {
+  const SafeLimit limit = find_safe_limit(graph);
+  Ints limits;
+  for (const NamedValue& input : graph.inputs())
+    limits.push_back(limit.applies_to[input.value.producer().id()] ? limit.magnitude : 0);
   return limits;
 }
 

@@ -77,6 +77,10 @@ TensorType feature_type(const TensorType& type, mil::Opset opset) {
   return feature;
 }
 
+bool can_list(const Graph& graph, const std::vector<Bindings>& enumerated, mil::Opset opset) {
+  return !find_obstacle_to_listing(graph, enumerated, opset);
+}
+
 std::vector<std::string> describe_interface(const Graph& graph,
                                             const std::vector<Bindings>& enumerated,
                                             mil::Function& function) {

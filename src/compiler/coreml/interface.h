@@ -12,6 +12,9 @@ namespace pippin::coreml {
 // The type of the feature that stands for a value of this type.
 TensorType feature_type(const TensorType& type, mil::Opset opset);
 
+// Whether a package declares just these sizes, and not a range that covers them.
+bool can_list(const Graph& graph, const std::vector<Bindings>& enumerated, mil::Opset opset);
+
 // Fills in the function's features and source ports. Its inputs and outputs are already named, in
 // the graph's order. Returns what the user should hear about the flexible sizes.
 std::vector<std::string> describe_interface(const Graph& graph,

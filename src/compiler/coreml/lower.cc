@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/require.h"
-#include "compiler/coreml/float_casts.h"
+#include "compiler/coreml/checks.h"
 #include "compiler/coreml/integer_range.h"
 #include "compiler/coreml/interface.h"
 #include "compiler/coreml/op_kinds.h"
@@ -63,6 +63,7 @@ class GraphLowering {
       : graph_(graph),
         opset_(opset),
         mil_(opset),
+        checks_(mil_),
         precision_(std::move(precision)),
         is_dry_run_(is_dry_run),
         known_symbols_(input_symbols(graph)),
@@ -85,14 +86,21 @@ class GraphLowering {
 
   // Only if nothing is blocked.
   Lowering finish() {
-    for (size_t i = 0; i < graph_.outputs().size(); ++i) {
-      const Value value = graph_.outputs()[i].value;
+    Vars outputs;
+    for (const auto& [name, value] : graph_.outputs()) {
       const TensorType type = feature_type(value.type(), opset_);
       mil_.set_source(value.producer().source_ref());
-      mil_.output(output_names_[i], cast(reshape(values_[value.id()], type.shape), type.dtype));
+      outputs.push_back(cast(reshape(values_[value.id()], type.shape), type.dtype));
     }
+    checks_.guard(outputs);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      mil_.set_source(graph_.outputs()[i].value.producer().source_ref());
+      mil_.output(output_names_[i], outputs[i]);
+    }
+    checks_.name();
     Lowering lowering;
     lowering.sources = mil_.finish(lowering.function);
+    checks_.record(lowering.function);
     return lowering;
   }
 
@@ -169,6 +177,11 @@ class GraphLowering {
   Reason lower_node(Node node) {
     if (Reason reason = find_general_blocker(node)) return reason;
     mil_.set_source(node.source_ref());
+    // The dry run declines an assertion, so only a package's get here.
+    if (node.as<Assert>() && !is_dry_run_) {
+      checks_.add(node, values_[node.input(0).id()]);
+      return std::nullopt;
+    }
     const NodePrecision& precision = precision_[node.id()];
     const Site site{mil_, node, precision.float_type, is_dry_run_, precision.saturates, values_};
     std::optional<Lowered> lowered = lower_with_empties(site);
@@ -187,6 +200,7 @@ class GraphLowering {
   const Graph& graph_;
   mil::Opset opset_;
   MilBuilder mil_;
+  Checks checks_;
   std::vector<NodePrecision> precision_;
   bool is_dry_run_;
   std::vector<Dim> known_symbols_;
@@ -259,13 +273,8 @@ std::vector<std::string> describe_layers(const Graph& graph,
   Bindings smallest;
   for (const Dim& symbol : input_symbols(graph))
     smallest[symbol.name()] = std::max<int64_t>(symbol.lower_bound(), 1);
-  const std::vector<bool> unbounded_casts = find_unbounded_casts(graph);
   LayerMessages messages;
   for (const Node node : graph.nodes()) {
-    if (unbounded_casts[node.id()]) {
-      messages.add("Core ML casts to 32 bits, not 64, so a value beyond 2^31 would come out wrong",
-                   node);
-    }
     const std::string_view risk = find_risk(node, smallest, precision[node.id()].float_type);
     if (!risk.empty()) messages.add(risk, node);
     const std::string_view reason = precision[node.id()].reason;

@@ -249,20 +249,21 @@ Var iota(MilBuilder& mil, const Dim& count) {
                 TensorType{DType::kI32, {count}});
 }
 
-Arguments unvalidated(MilBuilder& mil, Arguments arguments) {
-  if (mil.supports(mil::Opset::kCoreML7)) arguments.emplace_back("validate_indices", false);
+Arguments with_validation(MilBuilder& mil, bool validate, Arguments arguments) {
+  if (mil.supports(mil::Opset::kCoreML7)) arguments.emplace_back("validate_indices", validate);
   return arguments;
 }
 
-Var gather(const Var& x, int axis, const Var& indices) {
+Var gather(const Var& x, int axis, const Var& indices, bool validate) {
   MilBuilder& mil = *x.mil;
   const auto replacing = [](const Shape& shape, int axis, const Shape& inserted) {
     return pippin::concat(pippin::concat(shape.before(axis), inserted), shape.from(axis + 1));
   };
   const Shape shape = replacing(x.shape, axis, indices.shape);
-  if (x.fill()) return reshape(x, shape);
-  if (x.dtype == DType::kBool) return cast(gather(cast(x, DType::kI32), axis, indices), x.dtype);
-  if (indices.fill() && indices.shape.element_count() == 1) {
+  if (x.fill() && !validate) return reshape(x, shape);
+  if (x.dtype == DType::kBool)
+    return cast(gather(cast(x, DType::kI32), axis, indices, validate), x.dtype);
+  if (!validate && indices.fill() && indices.shape.element_count() == 1) {
     return reshape(slice(x, axis, static_cast<int64_t>(*indices.fill()), 1), shape);
   }
   const AxisView view(x, axis);
@@ -271,7 +272,7 @@ Var gather(const Var& x, int axis, const Var& indices) {
   Arguments arguments = {{"x", view.x}, {"indices", list}, {"axis", view.axis}};
   if (mil.supports(mil::Opset::kCoreML6)) arguments.emplace_back("batch_dims", 0);
   const TensorType type{x.dtype, replacing(view.x.shape, view.axis, list.shape)};
-  return reshape(mil.op("gather", unvalidated(mil, arguments), type), shape);
+  return reshape(mil.op("gather", with_validation(mil, validate, arguments), type), shape);
 }
 
 }  // namespace pippin::coreml

@@ -27,9 +27,9 @@ Var pad(const Var& x, const Shape& before, const Shape& after, double value);
 Var iota(MilBuilder& mil, const Dim& count);  // As i32.
 
 // Replaces `axis` with the shape of the indices, which are not negative.
-Var gather(const Var& x, int axis, const Var& indices);
-// `arguments` and, where the opset has it, the choice not to validate indices.
-Arguments unvalidated(MilBuilder& mil, Arguments arguments);
+Var gather(const Var& x, int axis, const Var& indices, bool validate = false);
+// `arguments` and, where the opset has it, whether an index out of range stops the run.
+Arguments with_validation(MilBuilder& mil, bool validate, Arguments arguments);
 
 // `x` as an operation along one axis can take it: as it is, or as [outer, axis, inner].
 struct AxisView {

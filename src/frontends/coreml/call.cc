@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "ir/compose/shapes.h"
+#include "ir/ops/core.h"
 #include "mil/literal.h"
 #include "mil/opset.h"
 
@@ -22,6 +23,14 @@ Value tensor_of(const Operand& operand, const std::string& name) {
     fail("{} must be a tensor, not {}", quote(name), operand.is_state ? "a state" : "text");
   }
   return operand.value;
+}
+
+// What follows the assertion sees a check that has passed, so the operations by which the package
+// stops its own run fold away.
+Value assert_passed(Builder& b, Value failed, const std::string& message) {
+  b.set_source(Source{.op_type = "check"});
+  b.add_results(Assert{message}, {Term{b, failed}.apply(BinaryKind::kEqual, 0.0)});
+  return b.full(failed.shape(), 0, failed.dtype());
 }
 
 }  // namespace
@@ -222,6 +231,8 @@ void Call::finish() {
       }
       result.value = declared;
     }
+    if (const auto check = context_.checks.find(output.name); check != context_.checks.end())
+      result.value = assert_passed(builder_, tensor_of(result, output.name), check->second);
     scope_.define(output.name, result);
   }
 }

@@ -45,6 +45,7 @@ struct Context {
   mil::Opset opset;
   Model& model;  // For notes and metadata.
   Purpose purpose = Purpose::kSimulate;
+  const std::map<std::string, std::string>& checks;  // Those of the mil::Function.
 };
 
 // Parameters are looked up among the operation's inputs, then its attributes.

@@ -1,12 +1,14 @@
 // A classifier's two outputs as tensors, since a graph has neither text nor dictionaries.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "ir/builder.h"
 #include "ir/model.h"
+#include "mil/program.h"
 
 namespace pippin::coreml {
 
@@ -19,5 +21,8 @@ struct Classification {
 
 // Also lists the labels in the model's metadata.
 Classification classify(Builder& b, Value scores, const Labels& labels, Model& model);
+
+// Those of a function that has been imported, or nothing if it is no classifier.
+std::optional<Labels> find_labels(const mil::Package& package, const mil::Function& function);
 
 }  // namespace pippin::coreml

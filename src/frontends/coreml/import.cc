@@ -83,8 +83,9 @@ Function import_function(const mil::Package& package, const mil::Function& sourc
   const FeatureValues results =
       package.neural_network
           ? import_network(*package.neural_network, source, inputs, b, model)
-          : import_program(source, inputs, b, scope, {source.opset, model, purpose});
+          : import_program(source, inputs, b, scope, {source.opset, model, purpose, source.checks});
   add_outputs(b, source, results, interface);
+  if (interface == Interface::kSource) function.initial_state = first_state(source, function.graph);
   for (const mil::NamedType& input : source.inputs) {
     if (input.type.kind != Kind::kState) continue;
     function.initial_state.push_back(Tensor::full(input.type.dtype, input.type.shape, 0));
@@ -110,6 +111,9 @@ void record_images(const mil::Function& function, Model& model) {
 Model import_package(const mil::Package& package, Interface interface, Purpose purpose) {
   require_readable(package);
   Model model{.metadata = package.metadata};
+  for (const auto& [key, field] : kDescriptionKeys) {
+    if (!(package.*field).empty()) model.metadata[std::string(key)] = package.*field;
+  }
   for (const mil::Function& function : package.functions) {
     const auto import = [&] {
       return import_function(package, function, interface, purpose, model);

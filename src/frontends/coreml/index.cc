@@ -24,12 +24,16 @@ Value read_indices(Call& call, Builder& b) {
   require(is_integer(given.dtype()), "the indices must be integers, not {}", given.type());
   const Term indices{b, b.cast(given, DType::kI32)};
   if (!call.since(mil::Opset::kCoreML7)) return indices;
-  call.ignore("validate_indices");
-  if (call.context().purpose == Purpose::kSimulate && !provably_not_negative(given)) {
-    b.add_results(Assert{"an index is negative, which Core ML leaves undefined from iOS 17 on\n"
+  const bool validates = call.flag("validate_indices");
+  if (provably_not_negative(given)) return indices;
+  if (call.context().purpose == Purpose::kRecompile)
+    return validates ? (indices < 0).select(indices.number(INT32_MAX), indices).value
+                     : indices.value;
+  b.add_results(
+      Assert{validates ? "an index is out of range"
+                       : "an index is negative, which Core ML leaves undefined from iOS 17 on\n"
                          "  help: add the size of the axis to negative indices first"},
-                  {indices >= 0});
-  }
+      {indices >= 0});
   return indices;
 }
 

@@ -118,18 +118,21 @@ Shape source_shape(const mil::SourcePort& port, const Shape& feature, mil::Uniqu
 }
 
 // Stops the run if an integer input does not fit the type in which it crosses into Core ML.
-void require_fit(Term x, DType to, const mil::SourcePort& port) {
+void require_fit(Term x, DType to, const std::string& name, int64_t limit) {
   const DType from = x.value.dtype();
   const double exact = to == DType::kF16 ? 1 << 11 : 1 << 24;
-  const double high = port.limit > 0 ? port.limit : is_float(to) ? exact : highest_value(to);
-  const double low = port.limit > 0 || is_float(to) ? -high : lowest_value(to);
+  const double high = limit > 0 ? limit : is_float(to) ? exact : highest_value(to);
+  const double low = limit > 0 || is_float(to) ? -high : lowest_value(to);
   if (!is_integer(from) || highest_value(from) <= high) return;
   const std::string message = fmt::format(
       "input {} has a value outside [{}, {}], so it cannot cross into Core ML as {}\n"
       "  help: compile to a .pippin program with --backend cpu",
-      quote(port.name), static_cast<int64_t>(low), static_cast<int64_t>(high), to);
-  x.builder.add_results(Assert{message},
-                        {lowest_value(from) < low ? (x >= low) & (x <= high) : x <= high});
+      quote(name), static_cast<int64_t>(low), static_cast<int64_t>(high), to);
+  const Value fits = lowest_value(from) < low ? (x >= low) & (x <= high) : x <= high;
+  const SourceRef input = x.builder.source();
+  if (limit == 0) x.builder.set_source(Source{name, std::string(kFeatureRangeCheck)});
+  x.builder.add_results(Assert{message}, {fits});
+  x.builder.set_source(input);
 }
 
 Ints declared_sizes(const Shape& shape) {
@@ -185,7 +188,10 @@ FeatureValues add_inputs(Builder& b, const mil::Function& function, Interface in
     }
     const TensorType& type = types.at(find_feature(features, port).name);
     const Value given = b.input(port.name, {port.dtype, source_shape(port, type.shape, symbols)});
-    if (purpose == Purpose::kSimulate) require_fit({b, given}, type.dtype, port);
+    // A package that has no checks states its limits only in the metadata.
+    const bool has_limit =
+        port.limit > 0 && (purpose == Purpose::kSimulate || function.checks.empty());
+    require_fit({b, given}, type.dtype, port.name, has_limit ? port.limit : 0);
     inputs[port.feature] =
         reshape_to_declared(b, b.cast(given, type.dtype), declared_sizes(type.shape));
   }
@@ -199,6 +205,26 @@ FeatureValues add_inputs(Builder& b, const mil::Function& function, Interface in
   }
   if (purpose == Purpose::kSimulate) require_enumerated_shapes(b, function, inputs);
   return inputs;
+}
+
+Tensors first_state(const mil::Function& function, const Graph& graph) {
+  const std::vector<mil::SourcePort>& inputs = function.source_inputs;
+  const std::vector<mil::SourcePort>& outputs = function.source_outputs;
+  const auto count = std::ranges::count(inputs, true, &mil::SourcePort::is_state);
+  Tensors state;
+  for (auto from_end = count; from_end > 0; --from_end) {
+    const size_t input = inputs.size() - from_end, output = outputs.size() - from_end;
+    const mil::SourcePort& port = inputs[input];
+    const std::optional<double> first = find_feature(function.input_features, port).default_value;
+    const auto type = [&] { return graph.inputs()[input].value.type(); };
+    require(port.is_state && first && count <= std::ssize(outputs) && outputs[output].is_state &&
+                type().shape.is_static() && type() == graph.outputs()[output].value.type(),
+            "the metadata does not give state {} a first value and a next one\n"
+            "  help: the package was edited; compile it again",
+            quote(port.name));
+    state.push_back(Tensor::full(port.dtype, type().shape.to_ints(), *first));
+  }
+  return state;
 }
 
 void add_outputs(Builder& b, const mil::Function& function, const FeatureValues& results,

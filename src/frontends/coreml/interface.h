@@ -20,4 +20,7 @@ FeatureValues add_inputs(Builder& b, const mil::Function& function, Interface in
 void add_outputs(Builder& b, const mil::Function& function, const FeatureValues& results,
                  Interface interface);
 
+// What the source's state starts from, once `graph` has the source's inputs and outputs.
+Tensors first_state(const mil::Function& function, const Graph& graph);
+
 }  // namespace pippin::coreml

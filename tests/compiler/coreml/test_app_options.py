@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support.cli import assert_agrees, pippin, pippin_json, psnr, refusal, run
-from support.lowering import compile_package
+from support.lowering import as_an_app_sees_it, compile_package
 from support.onnx_models import floats, onnx_runtime
 
 GRAY, RGB, BGR = 10, 20, 30
@@ -74,6 +74,55 @@ def test_labels_make_a_classifier(graph, activation, softmaxes, tmp_path):
     np.savez(tmp_path / "in.npz", x=np.float32([[0, 1, 3]]))
     shown = pippin("run", package.path, "-i", tmp_path / "in.npz").stdout
     assert shown.index("crane (2)") < shown.index("owl")
+
+
+LOGITS = np.float32([[0.5, -1, 2], [3, 0, -2]])
+
+
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+
+
+MEAN_SOFTMAX, MEAN_SIGMOID = softmax(LOGITS).mean(0), (1 / (1 + np.exp(-LOGITS))).mean(0)
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("p = Softmax(x) y = ReduceMean(p, first)", MEAN_SOFTMAX),
+        (
+            "p = Softmax(x) a, b = Split<num_outputs=2>(p) s = Add(a, b) y = Div(s, two)",
+            MEAN_SOFTMAX,
+        ),
+        ("p = Softmax(x) y = ReduceSum(p, first)", MEAN_SOFTMAX),
+        ("p = Softmax(x) y = MatMul(halves, p)", MEAN_SOFTMAX),
+        ("p = Softmax(x) m = ReduceMean(p, first) y = Log(m)", MEAN_SOFTMAX),
+        ("e = Exp(x) s = ReduceSum(e, last) p = Div(e, s) y = ReduceMean(p, first)", MEAN_SOFTMAX),
+        ("l = LogSoftmax(x) p = Exp(l) y = ReduceMean(p, first)", MEAN_SOFTMAX),
+        ("l = LogSoftmax(x) y = Gather(l, first)", softmax(LOGITS)[0]),
+        ("p = Softmax(x) t = Transpose(p) y = ReduceMax(t, last)", softmax(LOGITS).max(0)),
+        ("p = Sigmoid(x) y = ReduceMean(p, first)", MEAN_SIGMOID),
+        ("p = Sigmoid(x) m = ReduceMean(p, first) y = Mul(m, hundred)", MEAN_SIGMOID),
+        ("p = Sigmoid(x) m = ReduceMean(p, first) y = Log(m)", MEAN_SIGMOID),
+        (
+            "n = Neg(x) e = Exp(n) d = Add(e, one) p = Div(one, d) y = ReduceMean(p, first)",
+            MEAN_SIGMOID,
+        ),
+        ("y = ReduceMean(x, first)", softmax(LOGITS.mean(0))),
+        ("l = LogSoftmax(x) y = ReduceMean(l, first)", softmax(LOGITS.mean(0))),
+        (
+            "p = Softmax<axis=0>(x) w = Mul(p, x) y = ReduceSum(w, first)",
+            softmax((softmax(LOGITS.T).T * LOGITS).sum(0)),
+        ),
+    ],
+)
+def test_a_classifier_gives_probabilities_whatever_its_scores_are(graph, body, expected, tmp_path):
+    numbers = {"one": 1.0, "two": 2.0, "hundred": 100.0, "halves": [[0.5, 0.5]]}
+    model = graph(f"(float[2,3] x) => (y) {{ {body} }}", first=[0], last=[1], **numbers)
+    (tmp_path / "labels.txt").write_text("ant\nbee\ncat\n")
+    package = package_of(model, "--labels", tmp_path / "labels.txt", "--precision", "fp32")
+    given = run(as_an_app_sees_it(package.path), {"x": LOGITS})
+    np.testing.assert_allclose(given["classLabel_probs"], expected, rtol=1e-5)
 
 
 def test_metadata(graph):

@@ -26,11 +26,11 @@ def listed(feature):
 
 @pytest.mark.parametrize("dtype", ["float", "int64"])
 def test_rank0_io(graph, dtype):
-    model = graph(f"({dtype} x, {dtype} y) => (z) {{ z = Add(x, y) }}")
+    model = graph(f"({dtype} x, {dtype} y) => (z) {{ z = Max(x, y) }}")
     package = model.lowered()
     assert package.results["z"].shape == ()
     assert [list(array.shape) for array in arrays([*package.inputs, *package.outputs])] == [[1]] * 3
-    assert package.types == ["add"]
+    assert package.types == ["maximum"]
     assert partitions(model.program()) == ["coreml"]
 
 
@@ -195,7 +195,7 @@ def test_sizes_that_depend_on_data_are_declined(graph):
 def test_int64_narrowing(graph):
     model = graph("(int64[3] x) => (y) { y = Add(x, one) }", one=1)
     package = model.lowered()
-    assert package.only("add").dtype == "INT32"
+    assert {op.dtype for op in package.find("add")} == {"INT32"}
     for large in [2**40, 2**31 - 1]:
         inputs = {"x": np.array([1, large, -2])}
         model.program(**inputs)
@@ -220,10 +220,10 @@ def test_int64_narrowing_keeps_index_arithmetic(graph):
 
 def test_int64_narrowing_of_a_float_of_any_size(graph):
     model = graph("(float[3] x) => (y) { r = Relu(x) i = Cast<to=7>(r) y = Add(i, one) }", one=1)
-    assert "2^31" in model.lowered().notes
     program = model.program("--keep-small-partitions", x=np.float32([1.5, 2**40, -3]))
     assert partitions(program) == ["coreml", "cpu", "coreml"]
-    assert partitions(model.program("--require-full")) == ["coreml"]
+    whole = model.new_path(".pippin")
+    assert "32 bits" in refusal("compile", model.path, "-o", whole, "--require-full")
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "compiler/coreml/checks.h"
 #include "compiler/coreml/ops/table.h"
+#include "compiler/coreml/range_checks.h"
 #include "ir/ops/core.h"
 #include "ir/ops/layout.h"
 #include "ir/ops/reduce.h"
@@ -51,6 +53,21 @@ bool has_index_out_of_range(const Site& site, const Shape& extents) {
 
 Lowered decline_out_of_range() { return decline("a constant index is outside its axis"); }
 
+// Whether Core ML should validate the node's indices. Where it cannot, assertions do.
+bool validates(const Site& site) {
+  return site.mil.supports(kStopsRunsSince) && !has_safe_indices(site.node);
+}
+
+// In a flattened tensor, an index beyond its axis would point into the next row. So the offsets
+// that come from such `indices` become -1. With several `extents`, those go along the last axis.
+Var keep_out_of_range(const Site& site, const Var& offsets, const Var& indices,
+                      const Shape& extents) {
+  if (!validates(site)) return offsets;
+  Var margin = minimum(indices, site.mil.sizes(extents) - 1 - indices);
+  if (extents.rank() > 1) margin = reduce("reduce_min", margin, {margin.rank() - 1});
+  return select(reshape(margin, offsets.shape) < 0, like(offsets, -1), offsets);
+}
+
 // MIL indexes numbers only.
 Var read_numbers(const Site& site, int index) {
   const Var x = site.input(index);
@@ -98,9 +115,9 @@ Var as_rows(const Var& x, int first_column_axis) {
 }
 
 Lowered lower_gather(const Gather& op, const Site& site) {
-  const Shape extents = {site.node.input(0).dim(op.axis)};
+  const Shape extents = indexed_sizes(site.node);
   if (has_index_out_of_range(site, extents)) return decline_out_of_range();
-  return gather(site.input(0), op.axis, read_indices(site, extents));
+  return gather(site.input(0), op.axis, read_indices(site, extents), validates(site));
 }
 
 Lowered lower_gather_elements(const GatherElements& op, const Site& site) {
@@ -110,8 +127,8 @@ Lowered lower_gather_elements(const GatherElements& op, const Site& site) {
   const Var covered =
       slice(x, Shape(x.rank(), 0), indices.shape.with(op.axis, x.dim(op.axis)), Ints(x.rank(), 1));
   const AxisView from(covered, op.axis), at(indices, op.axis);
-  const Arguments arguments =
-      unvalidated(site.mil, {{"x", from.x}, {"indices", at.x}, {"axis", from.axis}});
+  const Arguments arguments = with_validation(
+      site.mil, validates(site), {{"x", from.x}, {"indices", at.x}, {"axis", from.axis}});
   return restore_type(site,
                       site.mil.op("gather_along_axis", arguments, TensorType{x.dtype, at.x.shape}));
 }
@@ -124,12 +141,15 @@ Lowered lower_gather_nd(const GatherNd& op, const Site& site) {
   const Shape extents = x.shape.before(row_rank).from(op.batch_rank);
   if (has_index_out_of_range(site, extents)) return decline_out_of_range();
 
-  Var rows = as_rows(row_numbers(read_indices(site, extents), extents), op.batch_rank);
-  if (const Dim& batch = rows.dim(0); batch != 1) {
+  const Var coordinates = read_indices(site, extents);
+  Var rows = as_rows(row_numbers(coordinates, extents), op.batch_rank);
+  const Dim batch = rows.dim(0);
+  if (batch != 1) {
     rows =
         rows + reshape(iota(site.mil, batch) * site.mil.size(extents.element_count()), {batch, 1});
   }
-  return gather(as_rows(x, row_rank), 0, flatten(rows));
+  if (batch != 1 || extents.rank() > 1) rows = keep_out_of_range(site, rows, coordinates, extents);
+  return gather(as_rows(x, row_rank), 0, flatten(rows), validates(site));
 }
 
 const char* mode_name(ScatterMode mode) {
@@ -150,8 +170,8 @@ Var scatter(const Site& site, std::string_view type, ScatterMode mode, const Var
                                {"updates", updates},
                                {"axis", axis},
                                {"mode", mode_name(mode)}};
-  const Var result =
-      site.mil.op(type, unvalidated(site.mil, arguments), TensorType{x.dtype, x.shape});
+  const Var result = site.mil.op(type, with_validation(site.mil, validates(site), arguments),
+                                 TensorType{x.dtype, x.shape});
   const bool may_overflow = mode == ScatterMode::kAdd || mode == ScatterMode::kMul;
   return restore_type(site, may_overflow ? wrap_to(result, site.dtype()) : result);
 }
@@ -164,8 +184,9 @@ Lowered lower_scatter_elements(const ScatterElements& op, const Site& site) {
   if (x.rank() <= kMaxMilRank && others.is_static() && others == indices.shape.without(op.axis)) {
     return scatter(site, "scatter_along_axis", op.mode, x, indices, updates, op.axis);
   }
-  return scatter(site, "scatter", op.mode, flatten(x), element_offsets(x, indices, op.axis),
-                 flatten(updates), 0);
+  const Var offsets =
+      keep_out_of_range(site, element_offsets(x, indices, op.axis), indices, {x.dim(op.axis)});
+  return scatter(site, "scatter", op.mode, flatten(x), offsets, flatten(updates), 0);
 }
 
 Lowered lower_scatter_nd(const ScatterNd& op, const Site& site) {
@@ -174,7 +195,9 @@ Lowered lower_scatter_nd(const ScatterNd& op, const Site& site) {
   const auto depth = static_cast<int>(coordinates.dim(-1).value());
   const Shape extents = x.shape.before(depth);
   if (has_index_out_of_range(site, extents)) return decline_out_of_range();
-  const Var rows = flatten(row_numbers(read_indices(site, extents), extents));
+  const Var indices = read_indices(site, extents);
+  Var rows = flatten(row_numbers(indices, extents));
+  if (depth > 1) rows = keep_out_of_range(site, rows, indices, extents);
   const Var updates = as_rows(read_numbers(site, 2), coordinates.rank() - 1);
   return scatter(site, "scatter", op.mode, as_rows(x, depth), rows, updates, 0);
 }

@@ -102,8 +102,9 @@ Var scatter_slice(const Var& x, int axis, const Dim& start, int64_t step, const 
                                {"updates", AxisView(update, axis).x},
                                {"axis", view.axis},
                                {"mode", "update"}};
-  return reshape(mil.op("scatter", unvalidated(mil, arguments), TensorType{x.dtype, view.x.shape}),
-                 x.shape);
+  return reshape(
+      mil.op("scatter", with_validation(mil, false, arguments), TensorType{x.dtype, view.x.shape}),
+      x.shape);
 }
 
 // Updates the axes from `axis` on inside the slice, then puts the slice back.

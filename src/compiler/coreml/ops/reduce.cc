@@ -65,7 +65,8 @@ Lowered lower_top_k(const TopK& op, const Site& site) {
   if (!op.k.is_static()) {  // `topk` needs a constant k.
     const Var order = mil.op("argsort", arguments, TensorType{DType::kI32, x.shape});
     const Var best = slice(order, view.axis, 0, op.k);
-    const Arguments lookup = unvalidated(mil, {{"x", x}, {"indices", best}, {"axis", view.axis}});
+    const Arguments lookup =
+        with_validation(mil, false, {{"x", x}, {"indices", best}, {"axis", view.axis}});
     return Vars{mil.op("gather_along_axis", lookup, TensorType{x.dtype, best.shape}), best};
   }
   arguments.emplace_back("k", op.k.value());

@@ -144,18 +144,22 @@ void import_layer(const Message& source, FeatureValues& values, Builder& b, Mode
              });
 }
 
-Classification classify_scores(const Message& network, const std::vector<Message>& layers,
-                               const FeatureValues& values, Builder& b, Model& model) {
-  enum { kItems = 1 };
+Value find_scores(const Message& network, const std::vector<Message>& layers,
+                  const FeatureValues& values) {
   std::string scores = network.text(kScoresName);
   if (scores.empty() && !layers.empty()) scores = layers.back().text(kOutputs);
-  const Labels labels = network.has(kNumberLabels)
-                            ? Labels(network.message(kNumberLabels).integers(kItems))
-                            : Labels(network.message(kTextLabels).texts(kItems));
-  return classify(b, find_value(values, scores), labels, model);
+  return find_value(values, scores);
 }
 
 }  // namespace
+
+std::optional<Labels> network_labels(const Bytes& bytes) {
+  enum { kItems = 1 };
+  const Message network(bytes);
+  if (network.has(kNumberLabels)) return network.message(kNumberLabels).integers(kItems);
+  if (network.has(kTextLabels)) return network.message(kTextLabels).texts(kItems);
+  return std::nullopt;
+}
 
 FeatureValues import_network(const Bytes& bytes, const mil::Function& function,
                              const FeatureValues& inputs, Builder& b, Model& model) {
@@ -166,8 +170,9 @@ FeatureValues import_network(const Bytes& bytes, const mil::Function& function,
   for (const Message& layer : layers) import_layer(layer, values, b, model);
 
   FeatureValues results;
-  if (network.has(kTextLabels) || network.has(kNumberLabels)) {
-    const auto [label, probabilities] = classify_scores(network, layers, values, b, model);
+  if (const std::optional<Labels> labels = network_labels(bytes)) {
+    const auto [label, probabilities] =
+        classify(b, find_scores(network, layers, values), *labels, model);
     results[function.predicted_probabilities] = probabilities;
     results[function.predicted_label] = label;
   }

@@ -94,7 +94,8 @@ Values Layer::run_all(const std::string& type, const Parameters& parameters, siz
     op.outputs.push_back({std::to_string(i), {.kind = mil::Type::Kind::kOther}});
   }
   // The last opset in which indices count from the end, as they do in a NeuralNetwork.
-  const Context context{mil::Opset::kCoreML6, model};
+  const std::map<std::string, std::string> no_checks;
+  const Context context{.opset = mil::Opset::kCoreML6, .model = model, .checks = no_checks};
   Call call(op, scope, b, context);
   importers().find(type)->import(call, b);
   call.finish();

@@ -1,0 +1,51 @@
+#include "compiler/coreml/editor.h"
+
+namespace pippin::coreml {
+
+Editor::Editor(mil::Function& function) : function_(function) {
+  for (const mil::NamedType& input : function.inputs) names_.claim(input.name);
+  for (const mil::Operation& operation : function.body.operations) {
+    for (const mil::NamedType& output : operation.outputs) names_.claim(output.name);
+  }
+}
+
+mil::NamedType Editor::declare(std::string_view wanted, mil::Type type) {
+  return {names_.claim(wanted), std::move(type)};
+}
+
+std::string Editor::constant(std::string_view wanted, mil::Literal literal) {
+  const mil::NamedType output = declare(wanted, literal.type);
+  add("const", {}, {output}).attributes["val"] = std::move(literal);
+  return output.name;
+}
+
+mil::Operation& Editor::add(std::string type, const std::map<std::string, std::string>& inputs,
+                            std::vector<mil::NamedType> outputs) {
+  mil::Operation& operation = function_.body.operations.emplace_back(
+      mil::Operation{.type = std::move(type), .outputs = std::move(outputs)});
+  for (const auto& [parameter, name] : inputs) operation.inputs[parameter] = {{.name = name}};
+  return operation;
+}
+
+void Editor::rename(const std::string& from, const std::string& to) {
+  for (mil::Operation& operation : function_.body.operations) {
+    if (operation.name == from) operation.name = to;
+    for (mil::NamedType& output : operation.outputs) {
+      if (output.name == from) output.name = to;
+    }
+    for (auto& [parameter, arguments] : operation.inputs) {
+      for (mil::Argument& argument : arguments) {
+        if (argument.name == from) argument.name = to;
+      }
+    }
+  }
+  if (auto check = function_.checks.extract(from)) function_.checks[to] = check.mapped();
+}
+
+void Editor::drop_output(const std::string& name) {
+  std::erase(function_.body.outputs, name);
+  std::erase_if(function_.output_features,
+                [&](const mil::Feature& feature) { return feature.name == name; });
+}
+
+}  // namespace pippin::coreml
