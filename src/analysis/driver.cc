@@ -8,6 +8,7 @@
 #include "base/require.h"
 #include "compiler/coreml/state.h"
 #include "compiler/pipeline.h"
+#include "compiler/private_data.h"
 #include "compiler/summary.h"
 #include "frontends/coreml/import.h"
 #include "mil/package.h"
@@ -20,6 +21,7 @@ Model model_to_compile(const LoadedModel& loaded) {
   Model model = loaded.package ? coreml::import_package(*loaded.package, coreml::Interface::kSource,
                                                         coreml::Purpose::kRecompile)
                                : loaded.model().clone();
+  remove_private_data(model);
   return model;
 }
 
