@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Times Pippin beside coremltools, from .pt2 to .mlpackage, and prints a Markdown table.
 
-Both load the file, convert it to fp16 for iOS 17, and save it. Pippin's time is that of its whole
-process. coremltools' time leaves out its process's start and its imports, even the lazy ones.
+Both load the file, convert it for iOS 17 in their default precision, and save it. Pippin's time is
+that of its whole process, with its trial run unless --precision leaves that out.
+coremltools' time leaves out its process's start and its imports, even the lazy ones.
 """
 
 import argparse
@@ -80,9 +81,9 @@ def measure_coremltools(model: Path) -> Cost | None:
     return Cost(float(output.split()[-1]), peak)
 
 
-def measure_pippin(model: Path, folder: Path, runs: int) -> Cost:
+def measure_pippin(model: Path, folder: Path, runs: int, precision: str) -> Cost:
     package = folder / "model.mlpackage"
-    command = [BINARY, "compile", model, "-o", package, "--min-os", "ios17", "--precision", "fp16"]
+    command = [BINARY, "compile", model, "-o", package, "--precision", precision]
     _, peak = run_with_peak(*command)  # Also brings the file into the page cache, for both.
     times = []
     for _ in range(runs):
@@ -115,6 +116,7 @@ def main() -> None:
     parser.add_argument("models", nargs="+", type=Path, help=".pt2 files, or folders of them")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="just the models of these names")
     parser.add_argument("--runs", type=int, default=5, help="of Pippin; the median counts")
+    parser.add_argument("--precision", default="auto", help="Pippin's")
     parser.add_argument("--without-coremltools", action="store_true")
     parser.add_argument("--coremltools-process", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -129,7 +131,7 @@ def main() -> None:
             return
         rows = []
         for model in models:
-            pippin = measure_pippin(model, Path(folder), options.runs)
+            pippin = measure_pippin(model, Path(folder), options.runs, options.precision)
             peer = None if options.without_coremltools else measure_coremltools(model)
             rows.append(Row(model.stem, weights_megabytes(model), pippin, peer))
     print(table(rows))

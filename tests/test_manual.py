@@ -56,12 +56,14 @@ def compiled_detector(ending):
 
 def loud(folder, _):
     layers = [
-        node("MatMul", "x w", "big", name="amplify"),
+        node("MatMul", "x mix", "mixed", name="mix"),
+        node("MatMul", "mixed w", "big", name="amplify"),
         node("Mul", "big big", "power", name="square"),
         node("Sqrt", "power", name="root"),
     ]
     inputs = {"x": floats(8, 64)}
-    save(make_model(layers, inputs, "y", {"w": floats(64, 64) * 40}), folder, "loud.onnx")
+    weights = {"mix": np.eye(64, dtype=np.float32), "w": floats(64, 64) * 40}
+    save(make_model(layers, inputs, "y", weights), folder, "loud.onnx")
     np.savez(folder / "inputs.npz", **inputs)
 
 

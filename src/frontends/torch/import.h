@@ -13,7 +13,7 @@
 namespace pippin::torch {
 
 // Takes any zip archive, and says what it is if torch.export.save did not write it.
-// Nothing pickled is read.
+// Nothing pickled is run.
 Model import_exported_program(const Bytes& file);
 
 bool is_executorch(std::string_view file);

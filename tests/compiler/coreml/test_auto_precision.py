@@ -251,3 +251,26 @@ def test_a_package_that_is_compiled_again_keeps_each_layers_type(graph, precisio
         return [(op.type, op.dtype) for op in package.operations if op.type != "cast"]
 
     assert types(again) == types(first)
+
+
+@pytest.mark.parametrize("step", ["one", "layer"])
+def test_a_counter_in_a_programs_state_passes_2048(step):
+    import torch
+
+    import pippin as api
+
+    class Counts(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(8, 8)
+            self.register_buffer("count", torch.full((8,), 2046.0))
+
+        def forward(self, x):
+            y = self.layer(x)
+            self.count += 1 if step == "one" else torch.sigmoid(y.abs() + 20)
+            return y, self.count.clone()
+
+    x = torch.ones(8)
+    model = api.compile(Counts(), x, simulate=True, require_full=True)
+    assert [model(x)[1][0].item() for _ in range(5)] == [2047, 2048, 2049, 2050, 2051]
+    assert [place.ran_on for place in model.placements] == ["coreml"]
