@@ -103,6 +103,18 @@ void inherit(const fs::path& old, const fs::path& fresh) {
   copy_permissions(old, fresh);
 }
 
+// Also empties write-protected folders, which `inherit` has made again in the output.
+void discard(const fs::path& path) {
+  std::error_code error;
+  if (fs::is_directory(fs::symlink_status(path, error))) {
+    fs::permissions(path, fs::perms::owner_all, fs::perm_options::add, error);
+    for (fs::directory_iterator entry(path, error), end; entry != end; entry.increment(error)) {
+      discard(entry->path());
+    }
+  }
+  fs::remove(path, error);
+}
+
 }  // namespace
 
 FileWriter::FileWriter(std::string path)
@@ -174,8 +186,7 @@ StagedOutput::StagedOutput(std::string destination) : destination_(std::move(des
 }
 
 StagedOutput::~StagedOutput() {
-  std::error_code ignored;
-  fs::remove_all(staged_, ignored);
+  discard(staged_);
   destinations.erase(staged_);
   release_interrupts();
 }

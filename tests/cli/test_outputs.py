@@ -99,6 +99,7 @@ def test_a_package_keeps_the_files_that_are_not_its_own():
     pippin("compile", "m.onnx", "-o", "m.mlpackage", "--precision", "fp32")
     Path("m.mlpackage/.git/refs").mkdir(0o700, parents=True)
     Path("m.mlpackage/.git/HEAD").write_text("ref")
+    Path("m.mlpackage/.git").chmod(0o550)
     Path("m.mlpackage/LICENSE").symlink_to("../nowhere")
     shutil.copy("labels.json", ITEMS / "weights")
     before, old_modes = everything(), modes(Path("m.mlpackage/.git"))

@@ -112,6 +112,7 @@ def test_a_class_that_the_numbers_skip_has_no_name(tmp_path):
         ("0,/m/a,pear\n1,/m/b,fig\n2,/m/c,plum\n", "no header"),
         ("rank,name\n2,pear\n0,fig\n1,plum\n", "'rank' may or may not number"),
         ("id,name\n0,pear\n1,fig, dried\n2,plum\n", "line 3 has 3 columns"),
+        pytest.param("name" + ",x" * 300 + "\npear,1\n", "301 columns", id="wide"),
         ("3 stars\n1 star\n2 stars\n", "out of order"),
         ("0,pear\n1,fig\n99999999999,plum\n", "too large for a class"),
         ("item {\n  id: 1\n  name: 'pear'\n}\n", "TensorFlow label map"),

@@ -11,6 +11,7 @@ namespace pippin::labels {
 namespace {
 
 constexpr size_t kMaxTitleRows = 5;
+constexpr size_t kMaxColumns = 256;
 
 // The likeliest first, in lower case and without punctuation. pandas leaves its index unnamed.
 constexpr std::string_view kNumberHeadings[] = {
@@ -89,6 +90,9 @@ bool is_header(const Row& row, std::span<const Row> body) {
 }
 
 Names read_columns(const Row& header, std::span<const Row> body) {
+  require(header.cells.size() <= kMaxColumns,
+          "this table has {} columns, and the limit is {}\n  help: keep the numbers and the names",
+          header.cells.size(), kMaxColumns);
   std::vector<size_t> numbers = columns_headed(header, kNumberHeadings);
   std::erase_if(numbers, [&](size_t column) { return !holds_numbers(body, column); });
   std::vector<size_t> names = columns_headed(header, kNameHeadings);
