@@ -29,7 +29,7 @@ _MANY_CALLS = 720_720_000
 
 
 class Watch:
-    """Notices whether `forward` changes anything that an exported graph would not carry."""
+    """Notices, and undoes, any change by `forward` that an exported graph would not carry."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         self._module = module
@@ -47,8 +47,13 @@ class Watch:
     def _before(self, *_: Any) -> None:
         self._bindings, self._random = Bindings(self._module), python_random_state()
 
-    def _after(self, *_: Any) -> None:
+    def _after(self, _module: Any, _args: Any, result: Any) -> Any:
         self.saw_change |= any(self._bindings.changes()) or python_random_state() != self._random
+        # The result may be one of the module's own lists, which is about to be put back.
+        result = _pytree.tree_map(lambda leaf: leaf, result)
+        # PyTorch carries an assignment to a buffer, but warns of any other or, in 2.9, refuses it.
+        self._bindings.restore(but=[layer._buffers for layer in self._module.modules()])
+        return result
 
 
 @dataclasses.dataclass(frozen=True)

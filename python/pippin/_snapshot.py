@@ -5,7 +5,7 @@ import contextlib
 import random
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -77,8 +77,8 @@ class Bindings:
                     )
                     yield name, collection, key, old.get(key)
 
-    def restore(self) -> None:
-        changed = {id(collection) for _, collection, _, _ in self.changes()}
+    def restore(self, but: Iterable[Any] = ()) -> None:
+        changed = {id(collection) for _, collection, _, _ in self.changes()} - set(map(id, but))
         for _, _, collection, saved in self._saved:
             if id(collection) not in changed:
                 continue

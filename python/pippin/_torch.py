@@ -1,12 +1,12 @@
 """From a PyTorch module to the bytes of a .pt2 file. Only a compile of one imports torch."""
 
+import contextlib
 import dataclasses
 import inspect
 import io
 import json
 import re
-import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -49,6 +49,11 @@ def _register_named_tuples(spec: Any) -> None:
     cls = spec.context
     if _pytree.is_namedtuple_class(cls) and cls not in _pytree.SUPPORTED_SERIALIZED_TYPES:
         _pytree._register_namedtuple(cls, serialized_type_name=_type_name(cls))
+    if getattr(spec.type, "__module__", None) == "torch.return_types":
+        # Older releases register the results of topk and its kin with no name to save them by.
+        name, entry = _type_name(spec.type), _pytree.SUPPORTED_SERIALIZED_TYPES[spec.type]
+        _pytree.SUPPORTED_SERIALIZED_TYPES[spec.type] = entry._replace(serialized_type_name=name)
+        _pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE[name] = spec.type
     # PyTorch 2.9 has only the second, of which later releases warn.
     for child in spec.children() if hasattr(spec, "children") else spec.children_specs:
         _register_named_tuples(child)
@@ -83,14 +88,23 @@ def _own_copy(tensor: torch.Tensor) -> torch.Tensor:
     return copy
 
 
+@contextlib.contextmanager
+def _without_onednn() -> Iterator[None]:
+    """With it, PyTorch 2.9 traces an LSTM's last state with one axis too many."""
+    was_enabled, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.mkldnn.enabled = was_enabled
+
+
 def _trace(module: torch.nn.Module, example: Call, dynamic_shapes: Any) -> Any:
     # Given one tensor twice, an export would read one input for both.
     args, kwargs = _pytree.tree_map_only(torch.Tensor, _own_copy, example)
     with (
         module.register_forward_hook(lambda _module, _args, result: _register_dataclasses(result)),
-        warnings.catch_warnings(),
+        _without_onednn() if torch.__version__ < "2.13" else contextlib.nullcontext(),
     ):
-        warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
         try:
             return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
         except RuntimeError as error:
@@ -182,7 +196,7 @@ def _export_module(module: torch.nn.Module, example: Call, dynamic_shapes: Any) 
             # PyTorch decomposes no graph that writes in place to a tensor that is not a buffer.
             changes |= bool(program.constants and _missing_ops(program))
             if changes and carry_in_buffers(module, program, example):
-                with preserved(module, with_parameters=False):
+                with preserved(module, with_parameters=False), watch.tracing():
                     program = _trace(module, example, dynamic_shapes)
         # The program shares the module's weights, so it is saved while they are evaluation's.
         facts = {"optional_arguments": _optional_arguments(module, example)}

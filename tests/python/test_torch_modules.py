@@ -91,7 +91,7 @@ def test_random_generators_and_buffers_are_untouched():
     def seed():
         torch.manual_seed(1), random.seed(1), np.random.seed(1)
 
-    source = module(forward, count=torch.zeros(()))
+    source = module(forward, count=torch.zeros(()), unused=None)
     seed()
     model = pippin.compile(source, X)
     after = draws()
@@ -101,10 +101,41 @@ def test_random_generators_and_buffers_are_untouched():
     assert [model(X)[0] for _ in range(2)] == [1, 2]
 
 
+def test_a_module_may_return_a_collection_that_it_keeps():
+    def forward(self, x):
+        self.features["doubled"] = x * 2
+        return self.features
+
+    source = with_attributes(forward, features={})
+    assert pippin.compile(source, X)(X * 3)["doubled"].tolist() == [6, 6]
+    assert source.features == {}
+
+
+def test_an_assignment_to_a_buffer_is_state():
+    def forward(self, x):
+        self.total = self.total + x
+        return self.total * 2
+
+    model = pippin.compile(module(forward, total=X * 5), X)
+    assert [model(X)[0] for _ in range(2)] == [12, 14]
+
+
 def test_a_module_that_assigns_nothing_is_only_traced():
     calls = []
     pippin.compile(module(lambda _, x: calls.append(type(x)) or x + 1), X)
     assert torch.Tensor not in calls
+
+
+def test_an_lstm_that_keeps_its_last_state_streams():
+    def forward(self, x):
+        y, self.last = self.layer(x, self.last)
+        return y + self.last[0][-1]
+
+    source, x = module(forward, layer=nn.LSTM(2, 3)), randn(4, 1, 2)
+    source.last = torch.zeros(1, 1, 3), torch.zeros(1, 1, 3)
+    model = pippin.compile(source, x, precision="fp32")
+    for _ in range(3):
+        torch.testing.assert_close(model(x), source(x).detach())
 
 
 def assigns(self, x):

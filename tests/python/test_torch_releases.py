@@ -30,7 +30,10 @@ def environment(release):
 
 @pytest.mark.parametrize("release", [OLDEST, NEWEST])
 def test_models_compile_and_run(release):
-    options = ["-q", "-p", "no:cacheprovider", "-k", "not hugging_face"]
+    left_out = ["hugging_face", "README"]  # They need transformers and torchvision.
+    if release == OLDEST:
+        left_out.append("guards_find_nested_inputs")  # It cannot export dynamic *args.
+    options = ["-q", "-p", "no:cacheprovider", "-k", f"not ({' or '.join(left_out)})"]
     command = [environment(release), "-m", "pytest", *options, *TESTS]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -82,6 +82,17 @@ Source read_source(const Json& node) {
   return source;
 }
 
+// PyTorch 2.9 may record an LSTM's last states with a fourth axis, which they lack when it runs.
+void forget_wrong_records(const ExportedNode& node, ExportedGraph& graph) {
+  if (node.source.op_type != "aten.lstm.input") return;
+  for (const Argument& output : node.outputs) {
+    const auto found = graph.tensors.find(output.name);
+    if (found != graph.tensors.end() && found->second.sizes.value_or(Shape()).rank() == 4) {
+      graph.tensors.erase(found);
+    }
+  }
+}
+
 class GraphReader {
  public:
   GraphReader() = default;
@@ -116,6 +127,7 @@ class GraphReader {
     for (const auto& [name, value] : json["tensor_values"].fields()) {
       graph.tensors.emplace(name, record(value));
     }
+    for (const ExportedNode& node : graph.nodes) forget_wrong_records(node, graph);
     for (const auto& [name, value] : json["sym_int_values"].fields()) {
       if (const std::optional<Dim> integer = size(value)) graph.integers.emplace(name, *integer);
     }
