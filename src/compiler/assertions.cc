@@ -167,18 +167,8 @@ void detach_assertions(Graph& graph) {
 }
 
 void require_assertions_hold(const Graph& graph, const Sizes& sizes) {
-  std::set<int> proved;
   for (const Node assertion : find_assertions(graph, is_arithmetic_on_sizes)) {
     require_holds(graph, assertion, sizes);
-    proved.insert(assertion.id());
-  }
-  // Other assertions stop inputs that the source refuses too, but it has a result beyond a guard.
-  for (const Node node : graph.nodes()) {
-    if (!node.as<Assert>() || node.source().op_type != "guard") continue;
-    require(proved.contains(node.id()),
-            "{}, and a package cannot check that\n"
-            "  help: export again with that number fixed, or compile to a .pippin",
-            cause_of(node));
   }
 }
 

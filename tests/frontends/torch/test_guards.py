@@ -145,14 +145,17 @@ def test_guards_find_nested_inputs(tmp_path, strict):
             model(*args, **kwargs)
 
 
-def test_a_guard_on_an_integer_input_is_checked_and_keeps_it_from_a_package(tmp_path):
+def test_a_guard_on_an_integer_input_is_checked_in_a_package_too(tmp_path):
     source = module(lambda _, x, n: x * n if n % 2 else x)
     model = pippin.compile(source, (torch.ones(2), 5), dynamic_shapes=(None, Dim.AUTO))
     assert model(torch.ones(2), 7).tolist() == [7, 7]
     with pytest.raises(pippin.Error, match=r"where \(n % 2\) != 0"):
         model(torch.ones(2), 8)
-    with pytest.raises(pippin.Error, match="a package cannot check"):
-        model.save(tmp_path / "m.mlpackage")
+    model.save(tmp_path / "m.mlpackage")
+    package = pippin.load(tmp_path / "m.mlpackage")
+    assert package(torch.ones(2), 7).tolist() == [7, 7]
+    with pytest.raises(pippin.Error, match=r"where \(n % 2\) != 0"):
+        package(torch.ones(2), 8)
 
 
 def test_where_the_examples_lay_in_memory_does_not_matter(tmp_path):

@@ -66,11 +66,13 @@ def best_rows(self, ids):
 
 
 @pytest.mark.parametrize("forward", [positions_from_a_mask, best_rows])
-def test_the_checks_leave_a_model_whole_on_core_ml(forward):
+def test_the_checks_leave_a_model_whole_on_core_ml(tmp_path, forward):
     source = module(forward, words=torch.nn.Embedding(9, 4), places=torch.nn.Embedding(5, 4))
     ids = torch.tensor([[8, 0, 1]])
     model = pippin.compile(source, ids, precision="fp32", require_full=True, simulate=True)
     torch.testing.assert_close(model(ids), source(ids).detach())
     assert [placement.ran_on for placement in model.placements] == ["coreml"]
-    with pytest.raises(pippin.Error, match="from 0 to 8, and a negative one"):
-        model(torch.tensor([[8, 0, -1]]))
+    model.save(tmp_path / "m.mlpackage")
+    for compiled in (model, pippin.load(tmp_path / "m.mlpackage")):
+        with pytest.raises(pippin.Error, match="from 0 to 8, and a negative one"):
+            compiled(torch.tensor([[8, 0, -1]]))
