@@ -1,11 +1,14 @@
 """Exported programs with PyTorch's results, made once and kept."""
 
+import importlib.metadata
 import warnings
 
 import numpy as np
 from support.cli import CACHE, pippin_json
 
 EXPORTS = CACHE / "torch"
+# PyTorch's samples change from release to release.
+SAMPLES = EXPORTS / "ops" / importlib.metadata.version("torch")
 
 
 def flat_arrays(tree, prefix=""):

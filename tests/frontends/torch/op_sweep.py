@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from frontends.torch.exports import EXPORTS, load_arrays
+from frontends.torch.exports import SAMPLES, load_arrays
 from support.cli import ONE_OP, PIPPIN, assert_agrees
 
 ENTRIES = Path(__file__).with_name("op_entries.txt").read_text().split()
@@ -97,7 +97,7 @@ def names_in(arguments):
 
 def batches(entry, dtype):
     """The graph as exported and, if that differs, as decomposed into Core ATen."""
-    stem = EXPORTS / "ops" / f"{entry}.{dtype}"
+    stem = SAMPLES / f"{entry}.{dtype}"
     if not Path(f"{stem}.npz").exists():
         from frontends.torch.op_samples import export_entry
 
