@@ -180,6 +180,10 @@ Var truncated_quotient(const Var& x, const Var& y) {
 }
 
 Var floor_quotient(const Var& x, const Var& y) {
+  if (y.fill() > 0.0) {  // Unlike the magnitude of x, -1 - x cannot overflow.
+    const Var quotient = binary("floor_div", maximum(x, like(x, -1) - x), y);
+    return select(x < 0, like(x, -1) - quotient, quotient);
+  }
   const Var quotient = truncated_quotient(x, y);
   return quotient - cast((x - quotient * y) * sign(y) < 0, x.dtype);
 }
@@ -213,7 +217,13 @@ Var softmax(const Var& x, int axis) {
 // The logarithm of a softmax would be -inf wherever the softmax underflows.
 Var log_softmax(const Var& x, int axis) {
   const Var shifted = x - reduce("reduce_max", x, {axis});
-  return shifted - log(reduce("reduce_sum", exp(shifted), {axis}));
+  const auto sum = [&](const Var& terms) { return reduce("reduce_sum", terms, {axis}); };
+  if (x.dtype == DType::kF16) return shifted - log(sum(exp(shifted)));
+  // The peak's own term of 1 swallows tiny ones, so what it cost the total is added to the log.
+  const Var peaks = cast(equal(shifted, like(x, 0)), x.dtype);
+  const Var others = sum(exp(shifted) - peaks) + (sum(peaks) - 1);
+  const Var total = others + 1;
+  return shifted - (log(total) + (others - (total - 1)) / total);
 }
 
 Var matmul(const Var& x, const Var& y, bool transpose_y) {
