@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from coremltools.models.neural_network import NeuralNetworkBuilder
 from frontends.coreml.packages import convert, ct, floats, operation_types
 from support.cli import pippin as command
 from support.cli import psnr, refusal, run
@@ -210,6 +211,16 @@ def test_an_integer_beyond_32_bits_is_refused_after_any_compile(tmp_path):
     np.save(tmp_path / "i.npy", np.array([2**32 + 1]))
     for compiled in [result, program]:
         assert "outside" in refusal("run", compiled, "-i", tmp_path / "i.npy")
+
+
+def test_a_network_of_doubles_becomes_a_program_of_floats(tmp_path):
+    array = ct.models.datatypes.Array
+    builder = NeuralNetworkBuilder([("x", array(3, 8, 6))], [("y", array(3, 4, 3))])
+    builder.add_pooling("pool", 2, 2, 2, 2, "MAX", "VALID", "x", "y")
+    path, result = tmp_path / "m.mlmodel", tmp_path / "m.mlpackage"
+    ct.utils.save_spec(builder.spec, str(path))
+    assert "'y' is now f32" in command("compile", path, "-o", result).stderr
+    assert_same_results(path, result, {"x": X[0].astype(np.float64)})
 
 
 def test_a_program_carries_the_licence_to_the_next_package(tmp_path):

@@ -15,8 +15,10 @@ namespace {
 // Back ends have little above this rank, so arithmetic is not moved there.
 constexpr int kMaxUsefulRank = 5;
 
+// But for a cast to f64: a delegate can end with that, and cannot move f64 elements afterwards.
 bool is_elementwise(Node node) {
-  return node.as<Unary>() || node.as<Binary>() || node.as<Select>() || node.as<Cast>();
+  if (const auto* cast = node.as<Cast>()) return cast->to != DType::kF64;
+  return node.as<Unary>() || node.as<Binary>() || node.as<Select>();
 }
 
 // An input that is a T of the result's size and that only `node` uses, so that sinking it past the
