@@ -29,11 +29,14 @@ FileVersion FileVersion::of(int descriptor) {
   return version_in(status);
 }
 
-void WatchedFile::require_unchanged() const {
+bool WatchedFile::has_changed() const {
   struct stat status = {};
-  if (stat(path.c_str(), &status) != 0) return;
+  if (stat(path.c_str(), &status) != 0) return false;
   const FileVersion now = version_in(status);
-  if (now.device != version.device || now.inode != version.inode || now == version) return;
+  return now.device == version.device && now.inode == version.inode && now != version;
+}
+
+void WatchedFile::refuse() const {
   fail(
       "{} changed while it was in use\n"
       "  help: start again; to replace a file that is in use, rename the new one over it",

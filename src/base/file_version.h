@@ -22,9 +22,10 @@ struct WatchedFile {
   std::string path;
   FileVersion version;
 
-  // Throws if the file has been written to. Deleting it, or renaming another over it, is no change:
-  // its readers keep the old one.
-  void require_unchanged() const;
+  // Whether it has been written to. Deleting it, or renaming another over it, is no change: its
+  // readers keep the old one.
+  bool has_changed() const;
+  [[noreturn]] void refuse() const;
 };
 
 }  // namespace pippin

@@ -36,13 +36,16 @@ class Mappings {
 
   void add(const void* start, size_t size, std::optional<WatchedFile> in_place) {
     const std::scoped_lock lock(mutex_);
-    if (in_place && history_) history_->push_back(*in_place);
     by_end_[address_of(start) + size] = {address_of(start), std::move(in_place)};
   }
 
   void remove(const void* start, size_t size) {
     const std::scoped_lock lock(mutex_);
-    by_end_.erase(address_of(start) + size);
+    auto entry = by_end_.extract(address_of(start) + size);
+    if (!is_watching_ || !entry) return;
+    // This is the last time to ask: once a file is unmapped, a new one may get its inode.
+    std::optional<WatchedFile>& file = entry.mapped().in_place;
+    if (file && file->has_changed()) changed_ = std::move(file);
   }
 
   // It lasts as long as the memory does.
@@ -53,15 +56,18 @@ class Mappings {
     return holds ? &found->second : nullptr;
   }
 
-  void start_history() {
+  void watch() {
     const std::scoped_lock lock(mutex_);
-    history_.emplace();
+    is_watching_ = true;
   }
 
   void require_unchanged() {
     const std::scoped_lock lock(mutex_);
-    if (!history_) return;
-    for (const WatchedFile& file : *history_) file.require_unchanged();
+    if (!is_watching_) return;
+    if (changed_) changed_->refuse();
+    for (const auto& [end, mapping] : by_end_) {
+      if (mapping.in_place && mapping.in_place->has_changed()) mapping.in_place->refuse();
+    }
   }
 
  private:
@@ -69,7 +75,8 @@ class Mappings {
 
   std::mutex mutex_;
   std::map<uintptr_t, Mapping> by_end_;
-  std::optional<std::vector<WatchedFile>> history_;  // Every file that was mapped in place.
+  bool is_watching_ = false;
+  std::optional<WatchedFile> changed_;  // One that is no longer mapped.
 };
 
 Mappings& mappings() {
@@ -223,7 +230,7 @@ std::optional<WatchedFile> file_mapped_at(const void* address) {
 }
 
 void watch_mapped_files(int status) {
-  mappings().start_history();
+  mappings().watch();
   status_after_fault = status;
   struct sigaction action = {};
   action.sa_sigaction = on_bus_error;

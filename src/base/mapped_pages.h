@@ -41,7 +41,7 @@ void release_mapped_pages(const Tensor& tensor);
 std::optional<WatchedFile> file_mapped_at(const void* address);
 
 // For a `main`. From now on, a mapped file that is cut short ends the process with a message and
-// `status`, and `require_unchanged_files` throws if any that was mapped has since been written to.
+// `status`, and `require_unchanged_files` throws if any was written to while it was mapped.
 void watch_mapped_files(int status);
 void require_unchanged_files();
 

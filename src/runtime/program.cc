@@ -99,7 +99,7 @@ Program Program::from_bytes(const Bytes& bytes) {
 }
 
 void Program::require_unchanged_file() const {
-  if (state_->file) state_->file->require_unchanged();
+  if (state_->file && state_->file->has_changed()) state_->file->refuse();
 }
 
 bool Program::has_signature(std::string_view bytes) { return bytes.starts_with(kProgramSignature); }

@@ -60,10 +60,15 @@ TEST(MappedPagesDeathTest, ACommandWritesNothingFromAnInputThatChanged) {
   write_file(folder / "input", "old");
   const auto command = [&] {
     watch_mapped_files(2);
-    const Bytes input = Bytes::map_file(folder / "input");
+    Bytes input = Bytes::map_file(folder / "input");
     std::ofstream(folder / "input") << "newer";
-    const auto write = [&] { write_file(folder / "output", input.view()); };
-    std::_Exit(refuses(write, "input' changed while it was in use") ? 0 : 1);
+    const auto is_refused = [&] {
+      return refuses([&] { write_file(folder / "output", "result"); },
+                     "input' changed while it was in use");
+    };
+    const bool while_mapped = is_refused();
+    input = {};
+    std::_Exit(while_mapped && is_refused() ? 0 : 1);
   };
   EXPECT_EXIT(command(), ::testing::ExitedWithCode(0), "");
   EXPECT_FALSE(std::filesystem::exists(folder / "output"));
