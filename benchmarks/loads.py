@@ -3,6 +3,7 @@
 import resource
 import sys
 import time
+import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,17 +85,14 @@ def command_seconds(command: str, *options: str) -> Callable[[Path], float]:
 
 
 def call_milliseconds(path: Path) -> float:
-    """A call from Python, after the first."""
+    """The quickest of ten calls from Python."""
     sys.path.insert(0, str(Path(BINARY).parent / "python"))
     import pippin
 
     model = pippin.load(path, threads=1)
     feed = {info.name: np.ones([*map(int, info.shape)], np.float32) for info in model.inputs}
-    model.predict(feed)
-    start, calls = time.process_time(), 5
-    for _ in range(calls):
-        model.predict(feed)
-    return (time.process_time() - start) * 1000 / calls
+    times = timeit.repeat(lambda: model.predict(feed), timer=time.process_time, number=1, repeat=10)
+    return min(times) * 1000
 
 
 def partitioned_megabytes(model: Path) -> float:
