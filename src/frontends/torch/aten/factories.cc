@@ -32,13 +32,10 @@ Term progression(Builder& b, Value start, Value step, const Dim& count) {
 }
 
 Operand arange(Call& c) {
-  Operand start = c.has("start") ? c["start"] : Operand::integer(0);
-  Operand step = c.has("step") ? c["step"] : Operand::integer(1);
-  Operand end = c["end"];
+  const Operand start = c.has("start") ? c["start"] : Operand::integer(0);
+  const Operand step = c.has("step") ? c["step"] : Operand::integer(1);
+  const Operand& end = c["end"];
   const DType dtype = c.dtype_or(result_type({start, end, step}));
-  for (Operand* x : {&start, &step, &end}) {  // For i64 alone, PyTorch truncates before it counts.
-    if (dtype == DType::kI64 && x->is_real()) *x = Operand::computed(c.b, x->as_value(c.b, dtype));
-  }
   require(!step.is_fixed_number() || step.as_number() != 0, "the step is zero");
 
   const auto in = [&](const Operand& x, DType as) { return c.term(x.as_value(c.b, as)); };
