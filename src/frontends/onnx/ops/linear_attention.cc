@@ -84,7 +84,8 @@ void import_linear_attention(OnnxNode& n, Builder& b) {
   n.ignore("chunk_size");  // It is a hint that changes no result.
   const Tokens tokens = read_tokens(n, b);
   const Value query = n.input(0), past = n.optional_input(3);
-  const Dim length = query.dim(1), key_width = tokens.keys.dim(4);
+  const Dim& length = query.dim(1);
+  const Dim& key_width = tokens.keys.dim(4);
   const Shape shape = {query.dim(0), tokens.keys.dim(2), key_width, tokens.values.dim(4)};
   const Value first =
       past ? b.reshape(b.cast(n.input(3, 4), DType::kF32), shape) : b.full(shape, 0, DType::kF32);
