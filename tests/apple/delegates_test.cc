@@ -297,7 +297,8 @@ TEST_F(Doubles, TheSelfCheckDropsOnlyADelegateThatIsWrong) {
 TEST_F(Doubles, CoreMlTakesComputeUnitsAndReportsItsPlan) {
   coreml.compute_units = ComputeUnits::kCpuAndNeuralEngine;
   const int64_t before = count("units_3");
-  const Program half = compile("input x: f32[4]\n output y = sin(x)", {});
+  const Program half =
+      compile("input x: f32[4]\n output y = sin(x)", {.precision = PrecisionMode::kFp16});
   EXPECT_EQ(start(half).describe_devices(0),
             "1 operation on the Neural Engine, 2 operations on the CPU");
   EXPECT_EQ(count("units_3"), before + 1);

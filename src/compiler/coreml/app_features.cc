@@ -40,6 +40,10 @@ PictureAxes find_picture_axes(const NamedValue& input, Bindings& bindings) {
   }
   require(is_picture, "input {} is {}, which is not one picture with one or three channels",
           quote(input.name), input.value.type());
+  require(shape.rank() != 2 || shape[0] != 1,
+          "input {} is {}, a row of pixels whose height and width are unknown\n"
+          "  help: export the model with the flattening inside it",
+          quote(input.name), input.value.type());
   return *axes;
 }
 

@@ -175,8 +175,12 @@ Var exp(const Var& x) { return unary("exp", x); }
 Var log(const Var& x) { return unary("log", x, {{"epsilon", like(x, 0)}}); }
 Var sqrt(const Var& x) { return unary("sqrt", x); }
 
+// The lowest i32 has no magnitude, so one divisor is taken off first, among negative numbers.
 Var truncated_quotient(const Var& x, const Var& y) {
-  return binary("floor_div", abs(x), abs(y)) * sign(x) * sign(y);
+  const auto below_zero = [](const Var& value) { return minimum(value, like(value, 0) - value); };
+  const Var dividend = below_zero(x), divisor = below_zero(y);
+  const Var count = binary("floor_div", abs(divisor - dividend), abs(y)) + 1;
+  return count * cast(compare("less_equal", dividend, divisor), x.dtype) * sign(x) * sign(y);
 }
 
 Var floor_quotient(const Var& x, const Var& y) {

@@ -193,3 +193,9 @@ def test_refusals(graph, ending, options, message):
     path = model.new_path(ending)
     assert message in refusal("compile", model.path, "-o", path, *options)
     assert not path.exists()
+
+
+def test_a_flattened_picture_is_no_image(graph):
+    model = graph("(float[1,784] x) => (y) { y = Relu(x) }")
+    path = model.new_path(".mlpackage")
+    assert "a row of pixels" in refusal("compile", model.path, "-o", path, "--image", "x")

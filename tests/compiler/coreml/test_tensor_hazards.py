@@ -274,6 +274,15 @@ def test_int_div_mod(graph):
     assert not {"mod", "real_div"} & set(package.types)
 
 
+def test_int_div_mod_of_the_lowest_integer(graph):
+    text = """(int32[6] a, int32[6] b) => (q, m, r) {
+        q = Div(a, b) m = Mod(a, b) r = Mod<fmod=1>(a, b) }"""
+    low = np.iinfo(np.int32).min
+    graph(text).lowered(
+        a=np.int32([low, low, low, low, 5, 0]), b=np.int32([1, 3, -7, low, low, low])
+    )
+
+
 def test_int16_indices(graph):
     model = graph(
         "(float[70000] x, int64[2] i) => (y, v, j) { y = Gather(x, i) v, j = TopK(x, k) }", k=[1]
