@@ -19,7 +19,7 @@ struct LoadedModel {
   Format format;
   Program program;  // As the file has it: for a source model, not yet optimized.
   std::optional<mil::Package> package;
-  Tensors example;  // The inputs that a .pt2 was exported with, if it has them.
+  Tensors example;                 // The inputs that a .pt2 was exported with, if it has them.
   std::vector<std::string> files;  // All that it was read from, for an InputGuard.
 
   const Model& model() const { return program.model(); }
