@@ -5,13 +5,13 @@
 #include "analysis/carry_over.h"
 #include "analysis/trial/headroom.h"
 #include "analysis/trial/search.h"
+#include "analysis/trial/single_run.h"
 #include "base/require.h"
 #include "compiler/coreml/state.h"
 #include "compiler/pipeline.h"
 #include "compiler/private_data.h"
 #include "compiler/summary.h"
 #include "frontends/coreml/import.h"
-#include "mil/package.h"
 
 namespace pippin {
 namespace {
@@ -35,13 +35,10 @@ mil::Opset target_for(const LoadedModel& loaded, const CompileRequest& request) 
                                                  : request.options.opset;
 }
 
-Program simulated(const CompiledProgram& compiled) { return compiled.program; }
+Program simulated(const CompiledProgram& compiled, int) { return compiled.program; }
 
-// From the bytes that would be written.
-Program simulated(const CompiledPackage& compiled) {
-  mil::EncodedPackage encoded = mil::encode(compiled.package);
-  return Program(
-      coreml::import_package(mil::decode(Bytes(std::move(encoded.specification)), encoded.blobs)));
+Program simulated(const CompiledPackage& compiled, int threads) {
+  return ready_to_run(compiled.package, threads);
 }
 
 bool calls_for_trial(const CompileOptions& options) {
@@ -76,9 +73,10 @@ Compiled compile_and_try(Compiled (*compile)(Model, const CompileOptions&),
   if (options.precision == PrecisionMode::kAuto && keep_headroom(trial, options))
     compiled = build();
   const Simulate simulate = [&](Model model, const CompileOptions& with) {
-    return simulated(compile(std::move(model), with));
+    return simulated(compile(std::move(model), with), request.threads);
   };
-  Comparison worst = trial.judge(simulated(compiled), options, simulate, request.min_psnr);
+  Comparison worst =
+      trial.judge(simulated(compiled, request.threads), options, simulate, request.min_psnr);
   if (!worst.ok()) {
     worst = search_layers(trial, model_to_compile(loaded), simulate, request.min_psnr, options);
     compiled = build();
@@ -94,7 +92,7 @@ TrialResult try_compression(const LoadedModel& loaded, const CompileRequest& req
                             const CompileOptions& options, CompiledPackage plain) {
   const auto compressed = [&](CompiledPackage compiled) {
     coreml::compress_weights(compiled.package, *request.app.weights);
-    return simulated(compiled);
+    return simulated(compiled, request.threads);
   };
   const Simulate simulate = [&](Model model, const CompileOptions& with) {
     return compressed(compile_package(std::move(model), with));

@@ -113,30 +113,28 @@ std::optional<Tensors> seeded(const LoadedModel& loaded, const Function& functio
 
 }  // namespace
 
-std::vector<InputSet> candidate_inputs(const LoadedModel& loaded, int function_index,
-                                       const CompileRequest& request) {
+bool offer_inputs(const LoadedModel& loaded, int function_index, const CompileRequest& request,
+                  const std::function<bool(const InputSet&)>& take) {
   const Function& function = loaded.model().functions[function_index];
   const std::vector<Sizes> allowed = resolve_shapes(function, request.options.shapes);
-  std::vector<InputSet> sets;
   const auto offer = [&](std::string origin, const std::vector<Tensors>& samples) {
     InputSet set{std::move(origin)};
     for (const Tensors& sample : samples) {
       if (auto inputs = fitted(function, sample, allowed)) set.inputs.push_back(*std::move(inputs));
     }
-    if (!set.inputs.empty()) sets.push_back(std::move(set));
+    return !set.inputs.empty() && take(set);
   };
-  if (function_index == 0) offer("your inputs", request.samples);
+  if (function_index == 0 && offer("your inputs", request.samples)) return true;
 
   std::vector<Tensors> carried;
   for (const TestCase& test : function.test_cases) carried.push_back(test.inputs);
   if (!loaded.example.empty()) carried.push_back(loaded.example);
-  offer("the model's own example", carried);
+  if (offer("the model's own example", carried)) return true;
 
-  for (const Bindings& sizes : seeded_sizes(function, allowed.front())) {
-    if (auto inputs = seeded(loaded, function, sizes, request.app))
-      sets.push_back({"seeded inputs", {*std::move(inputs)}});
-  }
-  return sets;
+  return std::ranges::any_of(seeded_sizes(function, allowed.front()), [&](const Bindings& sizes) {
+    std::optional<Tensors> inputs = seeded(loaded, function, sizes, request.app);
+    return inputs && take({"seeded inputs", {*std::move(inputs)}});
+  });
 }
 
 }  // namespace pippin

@@ -9,8 +9,10 @@
 #include "base/thread_pool.h"
 #include "compiler/coreml/precision/rules.h"
 #include "eval/random_streams.h"
+#include "frontends/coreml/import.h"
 #include "ir/cost.h"
 #include "ir/ops/core.h"
+#include "mil/package.h"
 #include "runtime/stages.h"
 
 namespace pippin {
@@ -67,7 +69,7 @@ Tensors run_in_pieces(const Graph& graph, const Tensors& inputs, int threads) {
   for (const Stage* stage : order) {
     Tensors arguments, results;
     for (const Value input : stage->inputs) arguments.push_back(take(input));
-    cpu::Executor(stage->graph, pool, cpu::make_weight_cache(), workspace)
+    cpu::Executor(stage->graph, pool, cpu::make_weight_cache_for_one_run(), workspace)
         .run(arguments, results, sizes);
     for (size_t i = 0; i < results.size(); ++i) values[stage->outputs[i].id()] = results[i];
   }
@@ -76,7 +78,34 @@ Tensors run_in_pieces(const Graph& graph, const Tensors& inputs, int threads) {
   return outputs;
 }
 
+// Converted by all threads into one block: a page fault for each weight's own few pages costs more.
+void convert_blobs(std::vector<Blob>& blobs, int threads) {
+  constexpr int64_t kAlignment = 64;
+  std::vector<Blob*> pending;
+  Ints offsets = {0};
+  for (Blob& blob : blobs) {
+    if (blob.source.dtype() == blob.dtype || blob.packed_bits != 0) continue;
+    pending.push_back(&blob);
+    offsets.push_back(offsets.back() +
+                      round_up(blob.source.size() * size_of(blob.dtype), kAlignment));
+  }
+  const auto block = std::make_shared<const Tensor>(Tensor::empty(DType::kU8, {offsets.back()}));
+  ThreadPool(threads).parallel_for(std::ssize(pending), [&](int64_t index, int) {
+    Blob& blob = *pending[index];
+    std::byte* converted = block->mutable_bytes() + offsets[index];
+    blob.source.read(0, blob.source.size(), blob.dtype, converted);
+    blob.source = Tensor::view(blob.dtype, blob.source.shape(), converted, block);
+  });
+}
+
 }  // namespace
+
+Program ready_to_run(const mil::Package& package, int threads) {
+  mil::EncodedPackage encoded = mil::encode(package);
+  convert_blobs(encoded.blobs, threads);
+  return Program(
+      coreml::import_package(mil::decode(Bytes(std::move(encoded.specification)), encoded.blobs)));
+}
 
 Tensors run_once(const Program& program, int index, const Tensors& inputs, int threads) {
   const eval::FixedNoise noise;

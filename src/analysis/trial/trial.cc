@@ -89,7 +89,9 @@ bool Trial::take_samples(const LoadedModel& loaded, int index, const CompileRequ
   };
 
   const size_t earlier = samples_.size();
-  for (const InputSet& set : candidate_inputs(loaded, index, request)) {
+  bool is_endless = false;
+  return offer_inputs(loaded, index, request, [&](const InputSet& set) {
+    if (is_endless) return false;
     try {
       for (const Tensors& inputs : set.inputs) samples_.push_back(run(inputs));
       if (index == 0) origin_ = set.origin;
@@ -100,13 +102,13 @@ bool Trial::take_samples(const LoadedModel& loaded, int index, const CompileRequ
                               cause.substr(0, cause.find('\n')));
     } catch (const TooLong&) {
       obstacle_ = fmt::format("its loops run for over ten seconds on {}", set.origin);
-      return false;
+      is_endless = true;
     } catch (const std::bad_alloc&) {
       obstacle_ = "there is not enough memory to run the source";
     }
     samples_.resize(earlier);
-  }
-  return false;
+    return false;
+  });
 }
 
 const Graph& Trial::graph_of(const Sample& sample) const {

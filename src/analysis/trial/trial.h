@@ -20,7 +20,7 @@ class Trial {
     double norm_peak = 0;  // The largest magnitude that a norm was given.
   };
 
-  // Runs `optimized`, with nothing rounded, on the first of `candidate_inputs` that it takes.
+  // Runs `optimized`, with nothing rounded, on the first of `offer_inputs` that it takes.
   Trial(const LoadedModel& loaded, std::shared_ptr<const Model> optimized,
         const CompileRequest& request);
 

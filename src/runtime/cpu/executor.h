@@ -18,6 +18,7 @@ namespace pippin::cpu {
 // Safe to use from several threads.
 class WeightCache;
 std::shared_ptr<WeightCache> make_weight_cache();
+std::shared_ptr<WeightCache> make_weight_cache_for_one_run();  // It favours quick packing.
 
 struct StepProfile {
   SourceRef source;

@@ -29,6 +29,7 @@ class Planner {
   Plan make_plan() &&;
 
   const Kernels& kernels() const { return weights_.kernels(); }
+  bool is_for_one_run() const { return weights_.is_for_one_run(); }
   ThreadPool& pool() const { return pool_; }
   int threads() const { return pool_.size(); }
   int64_t tasks(int64_t units, int64_t cycles) const {

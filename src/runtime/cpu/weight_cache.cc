@@ -57,4 +57,8 @@ std::shared_ptr<WeightCache> make_weight_cache() {
   return std::make_shared<WeightCache>(supported_kernels().front());
 }
 
+std::shared_ptr<WeightCache> make_weight_cache_for_one_run() {
+  return std::make_shared<WeightCache>(supported_kernels().front(), /*is_for_one_run=*/true);
+}
+
 }  // namespace pippin::cpu

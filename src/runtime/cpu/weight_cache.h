@@ -26,9 +26,12 @@ using Weight = std::shared_ptr<const Tensor>;
 
 class WeightCache {
  public:
-  explicit WeightCache(const Kernels& kernels) : kernels_(kernels) {}
+  explicit WeightCache(const Kernels& kernels, bool is_for_one_run = false)
+      : kernels_(kernels), is_for_one_run_(is_for_one_run) {}
 
   const Kernels& kernels() const { return kernels_; }
+  // Whether making a weight counts towards the cost of the step that reads it.
+  bool is_for_one_run() const { return is_for_one_run_; }
 
   // Calls `make` unless the weight exists. A weight lasts as long as some plan holds it.
   Weight get(WeightKey key, const std::function<Tensor()>& make);
@@ -38,6 +41,7 @@ class WeightCache {
 
  private:
   const Kernels& kernels_;
+  bool is_for_one_run_;
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<const Tensor>> weights_;
   size_t next_sweep_ = 256;

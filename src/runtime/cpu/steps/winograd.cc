@@ -57,15 +57,17 @@ struct Tiling {
 };
 
 // The tiling that should be fastest, or nothing if that is the direct method.
-std::optional<Tiling> choose_tiling(const Kernels& kernels, const ImageWindow& window,
+std::optional<Tiling> choose_tiling(const Planner& planner, const ImageWindow& window,
                                     const Ints& weight, int64_t batch) {
   // Costs are in multiply-adds, and these two are measured: fetching a weight from memory, and
-  // taking one element to or from the transformed domain.
-  constexpr double kFetch = 6, kTransform = 14;
+  // taking one element to or from the transformed domain. A single run also pays for making it.
+  constexpr double kFetch = 6, kTransform = 14, kMake = 60;
+  const double per_weight = planner.is_for_one_run() ? kFetch + kMake : kFetch;
+  const Kernels& kernels = planner.kernels();
   constexpr double kWorthwhile = 0.9;  // A smaller gain does not pay for the weights' memory.
   const double in = weight[1], out = round_up(weight[0], kernels.lanes);
   const double pixels = batch * window.y.out_size * window.x.out_size;
-  double least = kWorthwhile * window.y.taps * window.x.taps * in * out * (pixels + kFetch);
+  double least = kWorthwhile * window.y.taps * window.x.taps * in * out * (pixels + per_weight);
   std::optional<Tiling> best;
   const TiledAxis y{.window = window.y, .out_pitch = window.x.out_size, .tap_pitch = window.x.taps};
   const TiledAxis x{.window = window.x, .out_pitch = 1, .tap_pitch = 1};
@@ -75,8 +77,8 @@ std::optional<Tiling> choose_tiling(const Kernels& kernels, const ImageWindow& w
     tiling.across.tile = variant.tile;
     const double tiles = batch * tiling.tiles(), pieces = tiling.pieces();
     const double elements = pieces * round_up(weight[1], kernels.lanes) + out;
-    const double cost =
-        variant.planes() * (pieces * in * out * (tiles + kFetch) + kTransform * tiles * elements);
+    const double cost = variant.planes() *
+                        (pieces * in * out * (tiles + per_weight) + kTransform * tiles * elements);
     if (tiling.down.is_possible() && tiling.across.is_possible() && cost < least && tiles >= 12) {
       least = cost;
       best = tiling;
@@ -303,8 +305,8 @@ bool plan_winograd(Planner& planner, const Conv& op, Node node) {
     return false;
   }
   const std::optional<Tiling> tiling =
-      choose_tiling(planner.kernels(), ImageWindow(node, op.window, kernel_shape(weight)),
-                    sizes_of(weight), node.result().dim(0).value());
+      choose_tiling(planner, ImageWindow(node, op.window, kernel_shape(weight)), sizes_of(weight),
+                    node.result().dim(0).value());
   if (!tiling) return false;
   const WinogradKernels& variant = *tiling->variant;
   Step step{.kernel = "winograd" + std::to_string(variant.tile) + (variant.axes == 1 ? "x1" : "")};
