@@ -15,6 +15,12 @@ endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
+# These configure a library by macros before they include it, so they share no file with others.
+file(GLOB simd_kernels src/runtime/cpu/kernels/*.cc)
+set_source_files_properties(src/base/format_arguments.cc src/base/hash.cc src/io/picture_file.cc
+                            src/io/png_writer.cc ${simd_kernels} PROPERTIES
+                            SKIP_UNITY_BUILD_INCLUSION ON)
+
 pippin_layer(base HOT LINKS pippin_xxhash Threads::Threads)
 set_source_files_properties(src/base/version.cc PROPERTIES
                             COMPILE_DEFINITIONS PIPPIN_VERSION="${PROJECT_VERSION}")
@@ -37,12 +43,14 @@ if(NOT PIPPIN_RUNTIME_ONLY)
   pippin_layer(frontends USES eval mil
                LINKS pippin_protozero pippin_flatbuffers nlohmann_json::nlohmann_json)
   pippin_layer(compiler USES runtime mil)
-  pippin_layer(analysis USES compiler frontends LINKS nlohmann_json::nlohmann_json)
-  pippin_web_page(analysis analysis/report/page)
-  pippin_layer(cli USES analysis LINKS CLI11::CLI11 nlohmann_json::nlohmann_json)
+  pippin_layer(driver USES compiler frontends)
+  pippin_layer(diagnose USES driver)
+  pippin_layer(present USES diagnose)
+  pippin_web_page(present present/report/page)
+  pippin_layer(cli USES present LINKS CLI11::CLI11)
 
   add_executable(pippin src/main.cc)
-  target_link_libraries(pippin PRIVATE pippin_cli pippin_allocator)
+  target_link_libraries(pippin PRIVATE pippin_cli)
 endif()
 
 if(PIPPIN_BUILD_PYTHON)

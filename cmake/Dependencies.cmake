@@ -20,12 +20,7 @@ endfunction()
 pippin_header_library(pippin_xxhash xxhash.h)
 pippin_header_library(pippin_highway hwy/highway.h)
 pippin_header_library(pippin_flatbuffers flatbuffers/flatbuffers.h)
-if(CMAKE_CROSSCOMPILING)  # This machine's library would not link.
-  pippin_header_library(pippin_fmt fmt/core.h)
-  target_compile_definitions(pippin_fmt INTERFACE FMT_HEADER_ONLY)
-else()
-  pippin_library(pippin_fmt fmt/core.h fmt)
-endif()
+pippin_header_library(pippin_fmt fmt/core.h)
 
 if(NOT PIPPIN_RUNTIME_ONLY)
   pippin_header_library(pippin_protozero protozero/pbf_reader.hpp)
@@ -35,14 +30,4 @@ if(NOT PIPPIN_RUNTIME_ONLY)
   find_package(ZLIB REQUIRED)
   find_package(CLI11 REQUIRED)
   find_package(nlohmann_json REQUIRED)
-
-  # For the command alone. glibc's malloc scatters a large graph's nodes, which doubles the time to
-  # compile it. libstdc++ comes first, for an operator new that throws where mimalloc's aborts.
-  add_library(pippin_allocator INTERFACE IMPORTED GLOBAL)
-  find_library(PIPPIN_MIMALLOC mimalloc)
-  if(PIPPIN_MIMALLOC AND CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CROSSCOMPILING
-     AND NOT PIPPIN_SANITIZE)
-    target_link_options(pippin_allocator INTERFACE
-      "LINKER:--push-state,--no-as-needed,-lstdc++,${PIPPIN_MIMALLOC},--pop-state")
-  endif()
 endif()

@@ -14,14 +14,18 @@ endif()
 # elements are marked HOT and get -O2.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
 # The Quick build type, for sanitizers and emulators, optimizes nothing but the kernels.
-file(GLOB kernels src/eval/kernels/*.cc src/runtime/cpu/kernels/*.cc)
-set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Quick>:-O1>)
+if(CMAKE_BUILD_TYPE STREQUAL Quick)
+  file(GLOB kernels src/eval/kernels/*.cc src/runtime/cpu/kernels/*.cc)
+  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -O1)
+endif()
 
 add_compile_options(-Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers
-                    -ffunction-sections -fdata-sections)
+                    -ffunction-sections -fdata-sections -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 raises these falsely inside std::string, std::vector and std::optional.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized -Wno-psabi)
+  # It takes the sources of a folder, which one file includes, for headers.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)
 endif()
 if(PIPPIN_WERROR)
   add_compile_options(-Werror)

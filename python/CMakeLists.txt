@@ -6,13 +6,17 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS
                     binding/arrays.cc binding/declared_shapes.cc binding/module.cc
-                    binding/native_call.cc binding/session.cc binding/tools.cc)
-target_link_libraries(_core PRIVATE pippin_cli pippin_fmt pippin_protozero)
+                    binding/native_call.cc binding/session.cc binding/tools.cc
+                    binding/wording.cc)
+target_link_libraries(_core PRIVATE pippin_present pippin_fmt pippin_protozero)
 install(TARGETS _core LIBRARY DESTINATION pippin COMPONENT python EXCLUDE_FROM_ALL)
+# The package's `pippin` script runs this, the native command.
+install(PROGRAMS $<TARGET_FILE:pippin> DESTINATION pippin/bin COMPONENT python EXCLUDE_FROM_ALL)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/pippin)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
-file(MAKE_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package}/bin)
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/pippin ${package}/bin/pippin SYMBOLIC)
 file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/pippin pippin/*.py)
 foreach(module IN LISTS modules)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/pippin/${module} ${package}/${module} SYMBOLIC)

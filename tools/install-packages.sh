@@ -8,7 +8,7 @@ apt_packages() {
   case $1 in
     build)
       echo g++ ccache cmake ninja-build flatbuffers-compiler libcli11-dev libflatbuffers-dev libfmt-dev \
-        libhwy-dev libmimalloc-dev libminizip-dev libprotozero-dev libstb-dev libxxhash-dev \
+        libhwy-dev libminizip-dev libprotozero-dev libstb-dev libxxhash-dev \
         libyaml-cpp-dev nlohmann-json3-dev zlib1g-dev ;;
     test) echo curl mold libgmock-dev libgtest-dev gobjc++ libgnustep-base-dev libgl1 chromium ;;
     cross) echo g++-aarch64-linux-gnu googletest qemu-user ;;

@@ -57,11 +57,22 @@ def fingerprint(source: Path, flags: list[str]) -> str:
     return digest.hexdigest()
 
 
+def flags_by_source() -> dict[Path, list[str]]:
+    """The build compiles a folder's sources as one file, and each is checked alone."""
+    flags = {}
+    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
+        file, words = Path(entry["file"]), shlex.split(entry["command"])
+        is_group = file.parent.name == "Unity"
+        for name in INCLUDE.findall(file.read_bytes()) if is_group else [bytes(file)]:
+            flags[Path(os.fsdecode(name)).resolve()] = words[1 : words.index("-o")]
+    return flags
+
+
 def passes(source: Path, flags: list[str]) -> bool:
     record = PASSES / fingerprint(source, flags)
     if record.exists():
         return True
-    command = [*CLANG_TIDY, *OPTIONS, *HIDDEN, "-p", str(BUILD), str(source)]
+    command = [*CLANG_TIDY, *OPTIONS, *HIDDEN, str(source), "--", *flags]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout + result.stderr, flush=True)
@@ -76,8 +87,7 @@ def main() -> None:
     parser.add_argument("-j", "--jobs", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
 
-    database = json.loads((BUILD / "compile_commands.json").read_text())
-    flags = {Path(entry["file"]).resolve(): shlex.split(entry["command"]) for entry in database}
+    flags = flags_by_source()
     own = [source for source in flags if ROOT in source.parents and BUILD not in source.parents]
     # The Objective-C files are written for GCC's runtime, whose headers clang lacks.
     sources = arguments.sources or [source for source in own if source.suffix in (".c", ".cc")]

@@ -1,11 +1,10 @@
 // The module, and what it tells of a loaded model.
-#include "analysis/load.h"
 #include "base/mapped_pages.h"
-#include "base/out_of_memory.h"
 #include "base/version.h"
 #include "binding.h"
-#include "cli/cli.h"
+#include "driver/load.h"
 #include "frontends/torch/import.h"
+#include "wording.h"
 
 namespace pippin::python {
 namespace {
@@ -53,7 +52,7 @@ void bind_file(nb::module_& module) {
       .def_prop_ro("format",
                    [](const LoadedModel& file) { return to_python(to_string(file.format)); })
       .def_prop_ro("is_source", &LoadedModel::is_source)
-      .def_prop_ro("notes", [](const LoadedModel& file) { return file.model().notes; })
+      .def_prop_ro("notes", [](const LoadedModel& file) { return describe(file.model().notes); })
       .def_prop_ro("functions",
                    [](const LoadedModel& file) {
                      nb::list names;
@@ -80,29 +79,9 @@ void bind_file(nb::module_& module) {
   });
 }
 
-int run_command_line(const std::vector<Path>& arguments) {
-  std::vector<const char*> argv;
-  for (const Path& argument : arguments) argv.push_back(argument.c_str());
-  return cli::main(static_cast<int>(argv.size()), argv.data());
-}
-
 void bind_module(nb::module_& module) {
-  const nb::exception<Error> error(module, "Error", PyExc_ValueError);
-  nb::register_exception_translator(
-      [](const std::exception_ptr& thrown, void* error_type) {
-        try {
-          std::rethrow_exception(thrown);
-        } catch (const std::bad_alloc&) {
-          PyErr_SetString(PyExc_MemoryError, kOutOfMemory);
-        } catch (const Cancelled& cancelled) {
-          // What a signal handler raised is already set.
-          if (!PyErr_Occurred())
-            PyErr_SetString(static_cast<PyObject*>(error_type), cancelled.what());
-        }
-      },
-      error.ptr());
+  bind_errors(module);
   module.attr("version") = to_python(version());
-  module.def("main", run_command_line, WithoutGil());
   module.def("supports_op", [](const std::string& target) { return torch::supports_op(target); });
   bind_native_calls(module);
   bind_file(module);

@@ -2,31 +2,14 @@
 
 #include <atomic>
 
-#include "analysis/inputs.h"
-#include "analysis/simulator.h"
 #include "base/require.h"
 #include "base/turns.h"
 #include "binding.h"
-#include "runtime/apple/delegates.h"
+#include "driver/inputs.h"
+#include "driver/run.h"
 
 namespace pippin::python {
 namespace {
-
-struct RunOptions {
-  std::string function;
-  int threads = 0;
-  bool simulate = false;
-  int compute_units = static_cast<int>(ComputeUnits::kAll);
-  Path cache_folder;
-
-  SessionOptions resolve() const {
-    const CoreMlOptions core_ml{static_cast<ComputeUnits>(compute_units), cache_folder.native()};
-    SessionOptions options{function, threads};
-    options.delegates = {simulate ? make_coreml_simulator(threads) : make_coreml_delegate(core_ml),
-                         make_mps_delegate()};
-    return options;
-  }
-};
 
 // While it is set, the calls that were given it stop.
 struct StopFlag {
@@ -60,8 +43,8 @@ class NotReentered {
 // between two steps; its own calls start afresh, as they would after a cancelled one.
 class SharedSession {
  public:
-  SharedSession(const LoadedModel& loaded, const RunOptions& options)
-      : path_(loaded.path), session_(runnable(loaded), options.resolve()) {}
+  SharedSession(const LoadedModel& loaded, const RunSettings& settings)
+      : path_(loaded.path), session_(open_session(loaded, settings)) {}
 
   nb::list run(const NamedArrays& arrays, const StopFlag* stop) {
     const CancelScope scope([stop] { return stop && stop->is_set; });
@@ -116,18 +99,23 @@ std::vector<std::string> available_backends() {
 }  // namespace
 
 void bind_session(nb::module_& module) {
-  nb::class_<RunOptions>(module, "RunOptions")
-      .def(nb::init<std::string, int, bool>())
-      .def_ro("function", &RunOptions::function)
-      .def_rw("compute_units", &RunOptions::compute_units)
-      .def_rw("cache_folder", &RunOptions::cache_folder);
+  nb::class_<RunSettings>(module, "RunSettings")
+      .def("__init__",
+           [](RunSettings* settings, const std::string& function, int threads, bool simulate) {
+             new (settings)
+                 RunSettings{.function = function, .threads = threads, .simulate = simulate};
+           })
+      .def_ro("function", &RunSettings::function)
+      .def("set_core_ml", [](RunSettings& settings, int compute_units, const Path& cache_folder) {
+        settings.core_ml = {static_cast<ComputeUnits>(compute_units), cache_folder.native()};
+      });
   nb::class_<StopFlag>(module, "StopFlag")
       .def(nb::init<>())
       .def_prop_rw(
           "is_set", [](const StopFlag& flag) { return flag.is_set.load(); },
           [](StopFlag& flag, bool value) { flag.is_set = value; });
   nb::class_<SharedSession>(module, "Session")
-      .def(nb::init<const LoadedModel&, const RunOptions&>(), WithoutGil())
+      .def(nb::init<const LoadedModel&, const RunSettings&>(), WithoutGil())
       .def("run", &SharedSession::run, nb::arg(), nb::arg().none())
       .def("reset_state", &SharedSession::reset_state)
       .def("placements", &SharedSession::placements);

@@ -1,128 +1,157 @@
 // Compiling, and the analyses. Each analysis gives its text and its JSON.
-#include "analysis/check/check.h"
-#include "analysis/explain/explain.h"
-#include "analysis/export.h"
-#include "analysis/inspect.h"
-#include "analysis/report/report.h"
-#include "analysis/saved_results.h"
-#include "analysis/verify.h"
 #include "base/input_guard.h"
-#include "binding.h"
-#include "cli/flags.h"
+#include "diagnose/explain/explain.h"
+#include "diagnose/verify.h"
+#include "driver/save.h"
+#include "driver/saved_results.h"
+#include "present/report/report.h"
+#include "wording.h"
 
 namespace pippin::python {
 namespace {
 
 using TextAndJson = std::pair<std::string, std::string>;
+using OptionalArrays = std::optional<NamedArrays>;
 
-struct Options : cli::CompileFlags {
-  double min_psnr = kDefaultMinPsnr;
-
-  // Set by `compile`, so that what follows it need not compile again.
-  CompileRequest request;
-  std::optional<BuiltProgram> built;
-
-  const CompileOptions& resolved() const {
-    return built ? built->precision.options : request.options;
-  }
-};
+template <class Result>
+TextAndJson present(const Result& result) {
+  return {kPresenter.text(result), kPresenter.json(result).dump()};
+}
 
 std::optional<Tensors> conform(const LoadedModel& file, const std::string& function,
-                               const std::optional<NamedArrays>& arrays) {
+                               const OptionalArrays& arrays) {
   if (!arrays) return std::nullopt;
   Notes ignored;
   const Function& target = file.function(function);
   return about_file(file.path, [&] { return conform_inputs(target, borrow(*arrays), ignored); });
 }
 
-std::pair<LoadedModel, Notes> compile(const LoadedModel& file, Options& given,
-                                      const std::optional<NamedArrays>& example, int threads) {
+// Runs `work`, which gives notes, without the GIL.
+template <class Work>
+nb::list notes_of(const Work& work) {
+  return describe([&] {
+    const NativeCall call;
+    return work();
+  }());
+}
+
+Notes with_verdict(Notes notes, const PrecisionReport& precision) {
+  if (precision.trial) notes.push_back(make_note("trial-run", to_string(precision)));
+  return notes;
+}
+
+void start_compilation(Compilation* place, const LoadedModel& file, const CompileSettings& settings,
+                       const OptionalArrays& example) {
   const Function& function = file.function("");
-  CompileRequest& request = given.request = given.resolve(function);
-  request.min_psnr = given.min_psnr;
-  request.threads = threads;
-  // A name in a Python list is whole, even if it holds a comma.
-  request.options.cpu_nodes = {given.cpu_nodes.begin(), given.cpu_nodes.end()};
-  if (std::optional<Tensors> inputs = conform(file, "", example)) {
-    if (request.options.shapes.empty()) request.options.shapes = bounding_shapes(function, *inputs);
-    for (Tensor& input : *inputs) input = input.clone();  // `save` tries them again.
-    request.samples = {*std::move(inputs)};
-  }
-  const BuiltProgram& built = given.built.emplace(build_program(file, request));
-  Notes notes = built.notes;
-  if (built.precision.trial) notes.push_back(to_string(built.precision));
-  return {LoadedModel{file.path, Format::kProgram, built.program}, notes};
+  CompileRequest request = make_request(settings, function);
+  if (const auto inputs = conform(file, "", example)) use_example(request, function, *inputs);
+  new (place) Compilation(file, std::move(request));
 }
 
-Notes save(const LoadedModel& file, const Options& options, const Path& path,
-           const std::optional<NamedArrays>& example) {
-  const InputGuard sources(file.files);
-  std::vector<Tensors> bundle;
-  if (std::optional<Tensors> inputs = conform(file, "", example)) bundle.push_back(*inputs);
-  if (options.built && !names_package(path.string())) {
-    save_program(file, options.built->program, path, bundle);
-    return {};
-  }
-  Exported exported = export_model(file, options.request, path, bundle);
-  if (exported.precision.trial) exported.notes.push_back(to_string(exported.precision));
-  return std::move(exported.notes);
+// What a package alone can hold is built now too, so that `compile` raises what is wrong with it.
+nb::list build(const Compilation& compilation) {
+  return notes_of([&] {
+    Notes notes = compilation.request().notes;
+    if (!compilation.request().app.is_empty()) append(notes, compilation.package().notes);
+    append(notes, compilation.program().notes);
+    return with_verdict(without_repeats(notes), compilation.program().precision);
+  });
 }
 
-TextAndJson verify(const LoadedModel& file, const LoadedModel* against, const Options& options,
-                   const std::string& function, const std::optional<NamedArrays>& inputs,
-                   double min_psnr) {
-  VerifyOptions wanted{options.resolved(), function, conform(file, function, inputs), min_psnr};
-  if (options.built) wanted.compiled = options.built->program;
-  const Verification result = verify_model(file, against, wanted);
-  return {to_string(result), to_json(result)};
+LoadedModel built_program(const Compilation& compilation) {
+  return {compilation.source().path, Format::kProgram, compilation.program().program};
 }
 
-TextAndJson inspect(const LoadedModel& file, const Options& options, const std::string& function,
-                    const Path& html) {
-  const Inspection result = options.built && file.is_source()
-                                ? inspect_compiled(file, *options.built, function)
-                                : inspect_model(file, options.resolved(), function);
-  const InputGuard sources(file.files);
-  if (!html.empty()) save_page(html, html_report(file, result, {options.resolved()}));
-  return {to_string(result), to_json(result)};
+nb::list save_to(Compilation& compilation, const Path& path, const OptionalArrays& example) {
+  return notes_of([&] {
+    std::vector<Tensors> bundle;
+    if (auto inputs = conform(compilation.source(), "", example)) bundle.push_back(*inputs);
+    const Saved saved = save(compilation, path, bundle);
+    Notes notes = with_verdict(saved.notes, saved.precision);
+    if (saved.weights) {
+      notes.push_back(make_note(
+          "weights-compressed",
+          format_text("with {} weights: {}", saved.weights->format, saved.weights->trial)));
+    }
+    return notes;
+  });
 }
 
-TextAndJson check(const LoadedModel& file, const Options& options) {
-  const CheckReport result = check_model(file, {options.resolved()});
-  return {to_text(result), to_json(result)};
+TextAndJson verify_on(const Compilation& compilation, const LoadedModel* against,
+                      const std::string& function, const OptionalArrays& inputs, double min_psnr) {
+  const VerifyOptions options{.function = function,
+                              .inputs = conform(compilation.source(), function, inputs),
+                              .min_psnr = min_psnr,
+                              .threads = compilation.request().threads};
+  return present(verify(compilation, against, options));
 }
 
-TextAndJson check_path(const Path& path, const Options& options) {
-  const CheckReport result = check_file(path, options.for_check());
-  return {to_text(result), to_json(result)};
+TextAndJson inspect_to(const Compilation& compilation, const std::string& function,
+                       const Path& html, const OptionalArrays& inputs) {
+  if (html.empty()) return present(inspect(compilation, function));
+  const Survey whole =
+      survey(compilation, function, conform(compilation.source(), function, inputs));
+  const InputGuard sources(compilation.source().files);
+  save_page(html, html_report(whole, kPresenter));
+  return present(whole.inspection);
+}
+
+TextAndJson check_path(const Path& path, const CompileSettings& settings) {
+  return present(check_file(path, make_request(settings)));
 }
 
 TextAndJson explain(const std::string& log, const Path& model) {
   Explanation result = explain_log(log);
   if (!model.empty()) locate_in_model(result, model);
-  return {to_text(result), to_json(result)};
+  return present(result);
+}
+
+void bind_settings(nb::module_& module) {
+  using Settings = CompileSettings;
+  using Floats = std::vector<float>;
+  nb::class_<Settings>(module, "CompileSettings")
+      .def(nb::init<>())
+      .def_rw("backends", &Settings::backends)
+      .def_rw("min_os", &Settings::min_os)
+      .def_rw("precision", &Settings::precision)
+      .def_rw("fp32_layers", &Settings::fp32_layers)
+      .def_rw("min_psnr", &Settings::min_psnr)
+      .def_rw("shapes", &Settings::shapes)
+      .def_rw("cpu_ops", &Settings::cpu_ops)
+      .def_rw("cpu_nodes", &Settings::cpu_nodes)
+      .def_rw("require_full", &Settings::require_full)
+      .def_rw("keep_small_partitions", &Settings::keep_small_partitions)
+      .def_rw("threads", &Settings::threads)
+      .def_rw("weights", &Settings::weights)
+      .def_rw("image", &Settings::image)
+      .def_rw("labels", &Settings::labels)
+      .def_rw("author", &Settings::author)
+      .def_rw("description", &Settings::description)
+      .def_rw("license", &Settings::license)
+      .def_rw("model_version", &Settings::model_version)
+      .def("set_labels_file",
+           [](Settings& settings, const Path& path) { settings.labels_file = path; })
+      .def("set_picture", [](Settings& settings, const Floats& mean, const Floats& std, bool bgr) {
+        settings.picture = {mean, std, bgr};
+      });
 }
 
 }  // namespace
 
 void bind_tools(nb::module_& module) {
-  nb::class_<Options>(module, "Options")
-      .def(nb::init<>())
-      .def_rw("backends", &Options::backends)
-      .def_rw("min_os", &Options::min_os)
-      .def_rw("precision", &Options::precision)
-      .def_rw("min_psnr", &Options::min_psnr)
-      .def_rw("shapes", &Options::shapes)
-      .def_rw("cpu_ops", &Options::cpu_ops)
-      .def_rw("cpu_nodes", &Options::cpu_nodes)
-      .def_rw("require_full", &Options::require_full);
   const auto any = nb::arg();
   const auto optional = nb::arg().none();
-  module.def("compile", compile, any, any, optional, any, WithoutGil());
-  module.def("save", save, any, any, any, optional, WithoutGil());
-  module.def("verify", verify, any, optional, any, any, optional, any, WithoutGil());
-  module.def("inspect", inspect, WithoutGil());
-  module.def("check", check, WithoutGil());
+  bind_settings(module);
+  nb::class_<Compilation>(module, "Compilation")
+      .def("__init__", start_compilation, any, any, optional, nb::keep_alive<1, 2>())
+      .def("build", build)
+      .def("program", built_program, WithoutGil())
+      .def("save", save_to, any, optional)
+      .def("verify", verify_on, optional, any, optional, any, WithoutGil())
+      .def("inspect", inspect_to, any, any, optional, WithoutGil())
+      .def(
+          "check", [](const Compilation& compilation) { return present(check(compilation)); },
+          WithoutGil());
   module.def("check_path", check_path, WithoutGil());
   module.def("explain", explain, WithoutGil());
 }

@@ -5,9 +5,10 @@ from pippin._compile import compile, load
 from pippin._core import Error
 from pippin._core import version as __version__
 from pippin._model import Model, Placement
-from pippin._reports import Report, check, explain
+from pippin._reports import Diagnostic, Report, check, explain
 
 __all__ = [
+    "Diagnostic",
     "Error",
     "Model",
     "Placement",

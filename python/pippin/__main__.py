@@ -3,16 +3,15 @@
 import os
 import signal
 import sys
+from pathlib import Path
+from typing import NoReturn
 
-from pippin import _core
 
-
-def main() -> int:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler would wait for the work to end.
-    # `doctor --self-test` runs the command again, and `python -m` gives no path to it.
-    command = sys.argv[0] if os.access(sys.argv[0], os.X_OK) else "pippin"
-    return _core.main([command, *sys.argv[1:]])
+def main() -> NoReturn:
+    command = Path(__file__).parent / "bin" / "pippin"
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and a new program inherits.
+    os.execv(command, [command, *sys.argv[1:]])
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

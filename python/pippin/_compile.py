@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 from pippin import _core
 from pippin._model import Model, split_inputs
 from pippin._reports import Path
@@ -19,7 +21,7 @@ def load(
 
     With `simulate`, the Core ML partitions of a .pippin program run in the simulator.
     """
-    return Model(_open(model), _core.RunOptions(function, threads, simulate))
+    return Model(_open(model), _core.RunSettings(function, threads, simulate))
 
 
 def compile(
@@ -29,12 +31,24 @@ def compile(
     dynamic_shapes: Any = None,
     shapes: Mapping[str, Shape | list[Shape]] | None = None,
     precision: Literal["auto", "fp16", "fp32", "mixed"] = "auto",
+    fp32_layers: Iterable[str] = (),
     min_psnr: float = 35,
     min_os: str | None = None,
     backends: Iterable[str] = ("coreml", "cpu"),
     cpu_ops: Iterable[str] = (),
     cpu_nodes: Iterable[str] = (),
     require_full: bool = False,
+    keep_small_partitions: bool = False,
+    weights: Literal["int8", "int4", "palette4"] | None = None,
+    image: str | Iterable[str] = (),
+    mean: float | Iterable[float] = 0,
+    std: float | Iterable[float] = 1,
+    bgr: bool = False,
+    labels: Path | Iterable[str] = (),
+    author: str = "",
+    description: str = "",
+    license: str = "",
+    model_version: str = "",
     threads: int = 0,
     simulate: bool = False,
 ) -> Model:
@@ -43,8 +57,33 @@ def compile(
     `example_inputs` is one tensor, a tuple of arguments or a dict of keywords. `dynamic_shapes`
     goes to torch.export. `shapes` gives the sizes to compile for, by input name: (1, 3, 64, 64),
     (1, (1, 512)) for a range, or a list of several. An unbounded size is otherwise the example's.
-    The rest are the command line's options.
+    The rest are the command line's options. Those from `weights` to `model_version` shape the
+    package that `save` writes; calling the result still takes and gives what the source does.
     """
+    settings = _core.CompileSettings()
+    settings.shapes = [
+        f"{name}={_spell(shape)}"
+        for name, given in (shapes or {}).items()
+        for shape in _listed(given)
+    ]
+    settings.precision, settings.min_psnr = precision, min_psnr
+    settings.fp32_layers = _names(fp32_layers)
+    settings.min_os = min_os or ""
+    settings.backends = _names(backends) or ["cpu"]
+    settings.cpu_ops, settings.cpu_nodes = _names(cpu_ops), _names(cpu_nodes)
+    settings.require_full = require_full
+    settings.keep_small_partitions = keep_small_partitions
+    settings.threads = threads
+    settings.weights = weights or ""
+    settings.image = [image] if isinstance(image, str) else list(image)
+    settings.set_picture(_numbers(mean), _numbers(std), bgr)
+    if isinstance(labels, str | os.PathLike):
+        settings.set_labels_file(os.fspath(labels))
+    else:
+        settings.labels = _labels(labels)
+    settings.author, settings.description = author, description
+    settings.license, settings.model_version = license, model_version
+
     args, kwargs = split_inputs(example_inputs) if example_inputs is not None else (None, {})
     if isinstance(model, str | os.PathLike | bytes):
         source = _open(model)
@@ -58,21 +97,10 @@ def compile(
         if args is None and getattr(model, "example_inputs", None):
             args, kwargs = model.example_inputs
 
-    result = Model(source, _core.RunOptions("", threads, simulate))
+    result = Model(source, _core.RunSettings("", threads, simulate))
     if args is not None:
         result._example = result._interface.arrays(result._interface.flatten(args, kwargs))
-    options = result._options
-    options.shapes = [
-        f"{name}={_spell(shape)}"
-        for name, given in (shapes or {}).items()
-        for shape in _listed(given)
-    ]
-    options.precision, options.min_psnr, options.min_os = precision, min_psnr, min_os or ""
-    options.backends = ",".join(_names(backends)) or "cpu"
-    options.cpu_ops, options.cpu_nodes = _names(cpu_ops), _names(cpu_nodes)
-    options.require_full = require_full
-    result._file, notes = _core.compile(source, options, result._example, threads)
-    result.notes += notes
+    result._compile(settings)
     return result
 
 
@@ -83,7 +111,28 @@ def _open(model: Path | bytes) -> _core.File:
 
 
 def _names(names: Iterable[str]) -> list[str]:
-    return names.split(",") if isinstance(names, str) else list(names)
+    """A name in a list is whole, even if it holds a comma."""
+    if isinstance(names, str):
+        return [name.strip() for name in names.split(",")] if names else []
+    return list(names)
+
+
+def _numbers(given: Any) -> list[float]:
+    return np.asarray(given, float).ravel().tolist()
+
+
+def _labels(given: Iterable[Any]) -> list[str]:
+    """A mapping, such as a Hugging Face `id2label`, gives the name for each class's number."""
+    if not isinstance(given, Mapping):
+        return [str(label) for label in given]
+    names = {str(number): str(name) for number, name in given.items()}
+    numbers = [str(number) for number in range(len(names))]
+    if set(names) != set(numbers):
+        raise _core.Error(
+            "the keys of labels= are not the numbers of the classes, from 0 up\n"
+            "  help: pass a list of the names, in the order of the scores"
+        )
+    return [names[number] for number in numbers]
 
 
 def _listed(given: Any) -> list[Shape]:

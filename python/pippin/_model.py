@@ -9,7 +9,7 @@ from pippin import _core
 from pippin._arrays import TensorInfo, as_torch, copy_of, is_torch_tensor, picture_pixels
 from pippin._forks import Lock
 from pippin._interface import Interface, NamedArrays
-from pippin._reports import Path, Report
+from pippin._reports import Diagnostic, Path, Report
 from pippin._written_inputs import require_writable, write_back
 
 
@@ -33,23 +33,31 @@ def split_inputs(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
 class Model:
     """What `compile` and `load` return. Threads may share one; their calls take turns."""
 
-    def __init__(self, file: _core.File, run_options: _core.RunOptions) -> None:
+    def __init__(self, file: _core.File, run_settings: _core.RunSettings) -> None:
         self._file = file  # What runs.
-        self._source = file  # What that was compiled from, with these options.
-        self._options = _core.Options()
+        self._compilation = _core.Compilation(file, _core.CompileSettings(), None)
         self._kept_example: NamedArrays | None = None
         self._started: _core.Session | None = None
         self._starting = Lock()
-        self._run_options = run_options
-        self._function = run_options.function
+        self._run_settings = run_settings
+        self._function = run_settings.function
         self._interface = Interface(file, self._function)
-        self.notes: list[str] = file.notes
+        self.notes: list[Diagnostic] = []
+        self._add_notes(file.notes)
+
+    def _compile(self, settings: _core.CompileSettings) -> None:
+        self._compilation = _core.Compilation(self._file, settings, self._example)
+        self._add_notes(self._compilation.build())
+        self._file = self._compilation.program()
+
+    def _add_notes(self, notes: list[tuple[str, str, str, str, str, str]]) -> None:
+        self.notes += [Diagnostic.from_parts(note) for note in notes if note[0] not in self.notes]
 
     @property
     def _session(self) -> _core.Session:
         if self._started is None:
             with self._starting:
-                self._started = self._started or _core.Session(self._file, self._run_options)
+                self._started = self._started or _core.Session(self._file, self._run_settings)
         return self._started
 
     @property
@@ -123,34 +131,24 @@ class Model:
         if bundle and self._example is None:
             raise _core.Error("there is nothing to bundle\n  help: compile with example inputs")
         example = self._example if bundle else None
-        notes = _core.save(self._source, self._options, os.fspath(path), example)
-        self.notes += [note for note in notes if note not in self.notes]
+        self._add_notes(self._compilation.save(os.fspath(path), example))
 
     def verify(
         self, inputs: Any = None, *, against: Path | None = None, min_psnr: float = 35
     ) -> Report:
         """Compares the simulated Core ML form with the source, by default on the example inputs."""
         reference = _core.load_path(os.fspath(against)) if against else None
-        return Report(
-            _core.verify(
-                self._source,
-                reference,
-                self._options,
-                self._function,
-                self._arrays(inputs),
-                min_psnr,
-            )
-        )
+        arrays = self._arrays(inputs)
+        return Report(self._compilation.verify(reference, self._function, arrays, min_psnr))
 
     def check(self) -> Report:
         """Lists what will fail or degrade on a device."""
-        return Report(_core.check(self._source, self._options))
+        return Report(self._compilation.check())
 
     def inspect(self, *, html: Path | None = None) -> Report:
         """The interface, and what runs where and why. `html` also writes it as a page."""
-        return Report(
-            _core.inspect(self._source, self._options, self._function, os.fspath(html or ""))
-        )
+        page = os.fspath(html or "")
+        return Report(self._compilation.inspect(self._function, page, self._example))
 
     def _arrays(self, inputs: Any) -> NamedArrays | None:
         if inputs is None:
@@ -158,7 +156,7 @@ class Model:
         return self._interface.arrays(self._interface.flatten(*split_inputs(inputs)))
 
     def __str__(self) -> str:
-        return str(Report(_core.inspect(self._file, self._options, self._function, "")))
+        return str(self.inspect())
 
     def __repr__(self) -> str:
         inputs, outputs = ([info.name for info in side] for side in (self.inputs, self.outputs))

@@ -52,7 +52,7 @@ def describe(
     """
     declared_inputs: dict[str, list[Size]] = {info.name: [*info.shape] for info in model.inputs}
     declared_outputs: dict[str, list[Size]] = {}
-    if model._source.format == "onnx":
+    if model._file.format == "onnx":
         contents = np.memmap(file, mode="r") if isinstance(file, str) else np.frombuffer(file, "B")
         declared_inputs, declared_outputs = map(dict, _core.declared_shapes(contents))
 

@@ -9,6 +9,22 @@ from pippin import _core
 Path = str | os.PathLike[str]
 
 
+class Diagnostic(str):
+    """A note: its whole text, with its parts as attributes. `pippin.Error` has the same ones."""
+
+    id: str
+    severity: str
+    place: str
+    cause: str
+    fix: str
+
+    @classmethod
+    def from_parts(cls, parts: tuple[str, str, str, str, str, str]) -> "Diagnostic":
+        note = cls(parts[0])
+        note.id, note.severity, note.place, note.cause, note.fix = parts[1:]
+        return note
+
+
 class Record(dict[str, Any]):
     """A dict whose keys are also attributes."""
 
@@ -37,9 +53,9 @@ class Report(Record):
 
 def check(path: Path, *, min_os: str | None = None) -> Report:
     """Lists what will fail or degrade on a device. The model may be too broken to load."""
-    options = _core.Options()
-    options.min_os = min_os or ""
-    return Report(_core.check_path(os.fspath(path), options))
+    settings = _core.CompileSettings()
+    settings.min_os = min_os or ""
+    return Report(_core.check_path(os.fspath(path), settings))
 
 
 def explain(log: str, model: Path | None = None) -> Report:

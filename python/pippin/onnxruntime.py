@@ -153,7 +153,7 @@ class InferenceSession:
             refuse("the options in the model's ort_config", "pass them as SessionOptions")
         self._threads = max(int(options._entries.get(THREADS, options.intra_op_num_threads)), 0)
         self._may_use_cpu = options._entries.get(NO_CPU_FALLBACK) != "1"
-        self._on_cpu = Model(self._source, _core.RunOptions("", self._threads, False))
+        self._on_cpu = Model(self._source, _core.RunSettings("", self._threads, False))
         self._output_positions = {info.name: i for i, info in enumerate(self._on_cpu.outputs)}
         self._inputs, self._outputs = describe(self._on_cpu, model, options._sizes)
         self._fixed_sizes = [
@@ -314,12 +314,15 @@ class InferenceSession:
             return self._compiled[sizes]
 
     def _compile(self, provider: Mapping[str, str], arrays: NamedArrays) -> Model:
-        options = _core.Options()
+        settings = _core.CompileSettings()
         if provider.get("ModelFormat") == "MLProgram":
-            options.precision = "fp32"  # As in ONNX Runtime, it keeps the model's own precision.
-        options.require_full = not self._may_use_cpu
-        program, _ = _core.compile(self._source, options, arrays, self._threads)
-        run_options = _core.RunOptions("", self._threads, provider.get("Simulate") == "1")
-        run_options.compute_units = COMPUTE_UNITS.index(provider.get("MLComputeUnits", "ALL"))
-        run_options.cache_folder = provider.get("ModelCacheDirectory", "")
-        return Model(program, run_options)
+            settings.precision = "fp32"  # As in ONNX Runtime, it keeps the model's own precision.
+        settings.require_full = not self._may_use_cpu
+        settings.threads = self._threads
+        program = _core.Compilation(self._source, settings, arrays).program()
+        run_settings = _core.RunSettings("", self._threads, provider.get("Simulate") == "1")
+        run_settings.set_core_ml(
+            COMPUTE_UNITS.index(provider.get("MLComputeUnits", "ALL")),
+            provider.get("ModelCacheDirectory", ""),
+        )
+        return Model(program, run_settings)

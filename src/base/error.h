@@ -1,17 +1,27 @@
 #pragma once
 
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 
 namespace pippin {
 
-// Bad input or usage. The message gives the cause and, on a line starting "  help: ", the fix.
-// Each driver that the error passes through prefixes its place: the node, then the file.
+struct Diagnostic;
+
+// Bad input or usage. Each step that the error passes through adds its place: the node, then the
+// file. `what` is the diagnostic as text.
 class Error : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
+  explicit Error(Diagnostic diagnostic);
+  // The cause and, on a line that starts "  help: ", the fix. The id is "bad-input".
+  explicit Error(std::string_view message);
+
+  const Diagnostic& diagnostic() const { return *diagnostic_; }
   [[nodiscard]] Error at(std::string_view place) const;
+
+ private:
+  std::shared_ptr<const Diagnostic> diagnostic_;  // Copying an exception must not throw.
 };
 
 // A bug in Pippin.

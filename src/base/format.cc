@@ -18,7 +18,8 @@ size_t printable_length(std::string_view text) {
   }
   constexpr uint32_t kSmallest[] = {0, 0, 0xA0, 0x800, 0x10000};  // Below 0xA0 are controls.
   const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
-  return code >= kSmallest[length] && code <= 0x10FFFF && !surrogate ? length : 0;
+  const bool marks_option = code == U'⟦' || code == U'⟧';
+  return code >= kSmallest[length] && code <= 0x10FFFF && !surrogate && !marks_option ? length : 0;
 }
 
 }  // namespace
@@ -30,7 +31,7 @@ std::string printable(std::string_view text) {
     if (length > 0) {
       result += text.substr(0, length);
     } else {
-      result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
+      result += format_text("\\x{:02x}", static_cast<unsigned char>(text[0]));
     }
     text.remove_prefix(length > 0 ? length : 1);
   }
@@ -39,24 +40,24 @@ std::string printable(std::string_view text) {
 
 std::string quote(std::string_view name) {
   constexpr size_t kEnd = 60;
-  if (name.size() <= 2 * kEnd + 3) return fmt::format("'{}'", printable(name));
+  if (name.size() <= 2 * kEnd + 3) return format_text("'{}'", printable(name));
   size_t head = kEnd;
   size_t tail = name.size() - kEnd;
   while (head > 0 && is_continuation(name[head])) --head;
   while (tail < name.size() && is_continuation(name[tail])) ++tail;
-  return fmt::format("'{}...{}'", printable(name.substr(0, head)), printable(name.substr(tail)));
+  return format_text("'{}...{}'", printable(name.substr(0, head)), printable(name.substr(tail)));
 }
 
 std::string count_of(int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+  return format_text("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 std::string byte_size(int64_t bytes) {
-  if (bytes < 1000) return fmt::format("{} B", bytes);
+  if (bytes < 1000) return format_text("{} B", bytes);
   double size = static_cast<double>(bytes) / 1000;
   const char* unit = "kMGTPE";
   for (; size >= 999.95; size /= 1000) ++unit;
-  return fmt::format("{:.1f} {}B", size, *unit);
+  return format_text("{:.1f} {}B", size, *unit);
 }
 
 }  // namespace pippin

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <concepts>
 #include <string>
 #include <string_view>
@@ -18,18 +19,27 @@ concept Printable = !std::same_as<T, fmt::string_view> && requires(const T& valu
   { to_string(value) } -> std::convertible_to<std::string_view>;
 };
 
+std::string format_arguments(fmt::string_view pattern, fmt::format_args arguments);
+
+// Stands for `fmt::format`, so that one file alone compiles the library, and no app links it.
+template <class... Args>
+std::string format_text(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
+  return format_arguments(pattern, fmt::make_format_args(arguments...));
+}
+
 template <class Range>
 std::string join(const Range& items, std::string_view separator = ", ") {
   std::string text;
   std::string_view lead;
   for (const auto& item : items) {
-    text += fmt::format("{}{}", lead, item);
+    text += format_text("{}{}", lead, item);
     lead = separator;
   }
   return text;
 }
 
-// Text from a user's file, made safe to show: control characters and invalid UTF-8 become \xNN.
+// Text from a user's file, made safe to show: control characters, invalid UTF-8 and the brackets
+// that mark an option in a diagnostic become \xNN.
 std::string printable(std::string_view text);
 
 // `printable` in single quotes, with the middle of a very long name left out.
@@ -49,6 +59,7 @@ struct fmt::formatter<T> {
   template <class Context>
   auto format(const T& value, Context& context) const {
     using pippin::to_string;
-    return fmt::format_to(context.out(), "{}", to_string(value));
+    const auto& text = to_string(value);
+    return std::copy(text.begin(), text.end(), context.out());
   }
 };

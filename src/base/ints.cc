@@ -6,7 +6,7 @@
 
 namespace pippin {
 
-std::string to_string(const Ints& values) { return fmt::format("[{}]", join(values, ",")); }
+std::string to_string(const Ints& values) { return format_text("[{}]", join(values, ",")); }
 
 int64_t element_count(const Ints& shape) {
   // Far beyond any memory, and small enough that byte counts and strides cannot overflow.

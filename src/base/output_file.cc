@@ -53,7 +53,7 @@ std::string unused_name_in(const fs::path& folder) {
   std::error_code error;
   fs::path path;
   do {
-    path = folder / fmt::format(".pippin-{}-{}.tmp", getpid(), counter++);
+    path = folder / format_text(".pippin-{}-{}.tmp", getpid(), counter++);
   } while (fs::exists(fs::symlink_status(path, error)));
   return path;
 }

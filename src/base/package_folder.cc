@@ -16,13 +16,13 @@ namespace fs = std::filesystem;
 std::string derived_uuid(std::string_view contents, uint64_t seed) {
   const uint64_t high = hash_bytes(contents, 2 * seed);
   const uint64_t low = hash_bytes(contents, 2 * seed + 1);
-  return fmt::format("{:08X}-{:04X}-8{:03X}-{:04X}-{:012X}", high >> 32, high >> 16 & 0xFFFF,
+  return format_text("{:08X}-{:04X}-8{:03X}-{:04X}-{:012X}", high >> 32, high >> 16 & 0xFFFF,
                      high & 0xFFF, 0x8000 | low >> 50, low & 0xFFFFFFFFFFFF);
 }
 
 std::string manifest_item(std::string_view id, std::string_view name,
                           std::string_view description) {
-  return fmt::format(R"(        "{0}": {{
+  return format_text(R"(        "{0}": {{
             "author": "com.apple.CoreML",
             "description": "{2}",
             "name": "{1}",
@@ -34,7 +34,7 @@ std::string manifest_item(std::string_view id, std::string_view name,
 std::string manifest(std::string_view specification) {
   const std::string model = derived_uuid(specification, 0);
   const std::string weights = derived_uuid(specification, 1);
-  return fmt::format(R"({{
+  return format_text(R"({{
     "fileFormatVersion": "1.0.0",
     "itemInfoEntries": {{
 {},

@@ -6,6 +6,9 @@
 
 namespace pippin {
 
+// For an error that a program may want to tell from others, by its id.
+[[noreturn]] void refuse(std::string id, std::string cause, std::string fix);
+
 [[noreturn]] void throw_error(fmt::string_view message, fmt::format_args arguments);
 
 template <class... Args>

@@ -151,7 +151,7 @@ Tensor Tensor::widened(DType to) const {
 }
 
 std::string to_string(const Tensor& tensor) {
-  return fmt::format("{}{}", tensor.dtype(), tensor.shape());
+  return format_text("{}{}", tensor.dtype(), tensor.shape());
 }
 
 bool identical(const Tensor& a, const Tensor& b) {

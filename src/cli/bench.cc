@@ -1,9 +1,8 @@
-#include "analysis/results.h"
-#include "analysis/saved_results.h"
-#include "analysis/timing.h"
 #include "base/thread_pool.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "diagnose/timing.h"
+#include "driver/saved_results.h"
 
 namespace pippin::cli {
 namespace {
@@ -22,7 +21,7 @@ class BenchCommand : public Command {
     options.add({"--warmup", "N", "Untimed runs after the first (default: 3)"}, timing_.warmup);
     options.flag("--profile", "Show time, GFLOP/s and kernel for each layer", timing_.profile);
     options.add({"--trace", "OUT.json", "Write the profile as a Chrome trace"}, trace_);
-    session_.declare(options);
+    declare_session(options, session_);
     inputs_.declare(options);
     compile_.declare(options);
   }
@@ -33,7 +32,7 @@ class BenchCommand : public Command {
     const double read_ms = reading.elapsed_ms();
     const Tensors inputs = gather_inputs(loaded);
     const Stopwatch opening;
-    Session session = session_.open(loaded, model_, compile_, inputs);
+    Session session = open_session(loaded, model_, session_, compile_, inputs);
     const double load_ms = read_ms + opening.elapsed_ms();
 
     timing_.profile |= !trace_.empty();
@@ -42,16 +41,17 @@ class BenchCommand : public Command {
     timing.threads = session_.threads > 0 ? session_.threads : available_cores();
     print_notes(describe_fallbacks(session));
     if (loaded.package || session_.simulate) {
-      print_notes({"this times the simulator, which says nothing of a device's speed"});
+      print_notes({make_note("simulated",
+                             "this times the simulator, which says nothing of a device's speed")});
     }
-    if (!trace_.empty()) save_trace(trace_, to_chrome_trace(timing));
-    fmt::print("{}", model_.json ? to_json(timing) : to_string(timing));
+    if (!trace_.empty()) save_trace(trace_, chrome_trace(timing).dump());
+    print(present(timing, model_.json));
     return kFine;
   }
 
   Tensors gather_inputs(const LoadedModel& loaded) const {
     const Function& function = loaded.function(model_.function);
-    const std::vector<ShapeRequest> shapes = compile_.resolve(function).options.shapes;
+    const std::vector<ShapeRequest> shapes = compile_.request(function).options.shapes;
     if (auto given = inputs_.read(loaded, function, shapes)) return *given;
     Notes notes;
     Tensors inputs =
@@ -63,7 +63,7 @@ class BenchCommand : public Command {
   ModelFlags model_;
   InputFlags inputs_;
   CompileFlags compile_;
-  SessionFlags session_;
+  RunSettings session_;
   TimingOptions timing_;
   std::string trace_;
 };

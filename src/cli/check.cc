@@ -1,4 +1,4 @@
-#include "analysis/check/check.h"
+#include "diagnose/check.h"
 
 #include "cli/commands.h"
 #include "cli/flags.h"
@@ -18,11 +18,12 @@ class CheckCommand : public Command {
     options.flag("--all", "List every layer, and not three of each kind", all_);
     options.flag("--json", "Print the result as JSON", json_);
     compile_.declare(options);
+    compile_.declare_for_package(options);
   }
 
   Status run() override {
-    const CheckReport report = check_file(path_, compile_.for_check());
-    fmt::print("{}", json_ ? to_json(report) : to_text(report, all_));
+    const CheckReport report = check_file(path_, make_request(compile_.settings()));
+    print(json_ ? kPresenter.json(report).dump() : kPresenter.text(report, all_));
     return report.ok() ? kFine : kCheckFailed;
   }
 

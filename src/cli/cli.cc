@@ -11,6 +11,7 @@
 #include "base/out_of_memory.h"
 #include "base/require.h"
 #include "cli/commands.h"
+#include "cli/print.h"
 
 namespace pippin::cli {
 
@@ -41,16 +42,16 @@ int main(int argc, const char* const* argv) {
     commands.push_back(doctor_command(argc > 0 ? argv[0] : "pippin"));
     const Status status = dispatch(commands, argc, argv);
     require_unchanged_files();
-    require(std::fflush(stdout) == 0, "cannot write to standard output");
+    require(std::fflush(stdout) == 0 && !std::ferror(stdout), "cannot write to standard output");
     return status;
   } catch (const Error& error) {
-    return report(kBadInput, error.what());
+    return report(kBadInput, kPresenter.text(error.diagnostic()));
   } catch (const std::bad_alloc&) {
     return report(kBadInput, kOutOfMemory);
   } catch (const std::system_error& error) {
     return report(kBadInput, error.what());
   } catch (const std::exception& error) {
-    return report(kBug, fmt::format("{}\n  help: this is a bug in Pippin; please report it with "
+    return report(kBug, format_text("{}\n  help: this is a bug in Pippin; please report it with "
                                     "the command and, if you can, the model",
                                     error.what()));
   }

@@ -6,6 +6,7 @@
 
 #include "base/require.h"
 #include "base/version.h"
+#include "cli/print.h"
 
 namespace pippin::cli {
 namespace {
@@ -42,7 +43,7 @@ Status dispatch(const Commands& commands, int argc, const char* const* argv) {
   CLI::App app(
       "Takes ONNX and PyTorch models to Apple devices, and finds beforehand what would fail there.",
       "pippin");
-  app.set_version_flag("--version", fmt::format("pippin {}", version()));
+  app.set_version_flag("--version", format_text("pippin {}", version()));
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(32);
   app.footer(
@@ -69,7 +70,7 @@ Status dispatch(const Commands& commands, int argc, const char* const* argv) {
   for (size_t i = 0; i < commands.size(); ++i) {
     if (parsers[i]->parsed()) return commands[i]->run();
   }
-  fmt::print(stderr, "{}", app.help());
+  print_aside(app.help());
   return kBadInput;
 }
 

@@ -1,7 +1,6 @@
-#include "analysis/export.h"
-#include "analysis/results.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "driver/save.h"
 
 namespace pippin::cli {
 namespace {
@@ -20,43 +19,39 @@ class CompileCommand : public Command {
     options.add({"-o,--output", "OUT", "Ends in .mlpackage or .pippin", true}, output_);
     options.add({"--bundle", "IN.npz", "Store these inputs and their outputs, for `verify`"},
                 bundles_);
-    options.add({"--min-psnr", "DB", "What the trial run must reach (default: 35)"}, min_psnr_);
     compile_.declare(options);
-    app_.declare(options);
+    compile_.declare_for_package(options);
     inputs_.declare(options);
   }
 
   Status run() override {
-    names_package(output_);  // Refuses a bad name before any work is done.
+    form_of(output_);  // Refuses a bad name before any work is done.
     const LoadedModel loaded = model_.load();
     const Function& function = loaded.function("");
     if (!model_.function.empty())
-      print_notes({"every function is compiled, whatever --function says"});
-    CompileRequest request = compile_.resolve(function);
+      print_notes({make_note("option-has-no-effect",
+                             "every function is compiled, whatever --function says")});
+
+    CompileRequest request = compile_.request(function, inputs_);
     const std::vector<ShapeRequest>& shapes = request.options.shapes;
     std::vector<Tensors> bundle;
     for (const std::string& file : bundles_) {
       bundle.push_back(*InputFlags{{file}}.read(loaded, function, shapes));
     }
-    request.app = app_.resolve(inputs_);
-    request.app.labels = align_labels(request.app.labels, function);
-    request.min_psnr = min_psnr_;
     request.samples = bundle;
     if (auto given = inputs_.read(loaded, function, shapes))
       request.samples.push_back(*std::move(given));
-    const Exported exported = export_model(loaded, request, output_, bundle);
-    print_notes(exported.notes);
-    fmt::print("{}", model_.json ? to_json(exported)
-                                 : fmt::format("wrote {} ({})\n{}", printable(output_),
-                                               byte_size(exported.bytes), exported.summary));
+
+    Compilation compilation(loaded, std::move(request));
+    const Saved saved = save(compilation, output_, bundle);
+    print_notes(saved.notes);
+    print(present(saved, model_.json));
     return kFine;
   }
 
   ModelFlags model_;
   CompileFlags compile_;
-  AppFlags app_;
   InputFlags inputs_;
-  double min_psnr_ = kDefaultMinPsnr;
   std::string output_;
   std::vector<std::string> bundles_;
 };

@@ -1,8 +1,8 @@
-#include "analysis/doctor.h"
+#include "diagnose/doctor.h"
 
 #include "base/output_file.h"
 #include "cli/commands.h"
-#include "cli/flags.h"
+#include "cli/print.h"
 
 namespace pippin::cli {
 namespace {
@@ -29,16 +29,18 @@ class DoctorCommand : public Command {
 
   Status run() override {
     if (!case_.empty()) {
-      fmt::print("{}\n", run_doctor_case(case_));
+      print(run_doctor_case(case_) + '\n');
       return kFine;
     }
     Checkup checkup = examine_machine();
     if (self_test_) {
       add_self_tests(checkup, program_);
-      if (checkup.tests.empty()) print_notes({"no delegate is available, so nothing was tested"});
+      if (checkup.tests.empty())
+        print_notes(
+            {make_note("nothing-tested", "no delegate is available, so nothing was tested")});
     }
-    const std::string report = json_ ? to_json(checkup) : to_string(checkup);
-    fmt::print("{}", report);
+    const std::string report = present(checkup, json_);
+    print(report);
     if (!output_.empty()) write_file(output_, report);
     return checkup.ok() ? kFine : kCheckFailed;
   }

@@ -1,4 +1,4 @@
-#include "analysis/explain/explain.h"
+#include "diagnose/explain/explain.h"
 
 #include <unistd.h>
 
@@ -12,7 +12,7 @@ namespace pippin::cli {
 namespace {
 
 std::string read_standard_input() {
-  if (isatty(STDIN_FILENO)) fmt::print(stderr, "Paste the log, then press Ctrl-D.\n");
+  if (isatty(STDIN_FILENO)) print_aside("Paste the log, then press Ctrl-D.\n");
   std::string text;
   char buffer[1 << 16];
   while (const size_t count = std::fread(buffer, 1, sizeof buffer, stdin))
@@ -48,8 +48,8 @@ class ExplainCommand : public Command {
   Status run() override {
     const Bytes log = read_log(log_);
     Explanation explanation = about_file(log_, [&] { return explain_log(log.view()); });
-    if (!model_.empty()) locate_in_model(explanation, model_, compile_.for_check());
-    fmt::print("{}", json_ ? to_json(explanation) : to_text(explanation));
+    if (!model_.empty()) locate_in_model(explanation, model_, make_request(compile_.settings()));
+    print(present(explanation, json_));
     return kFine;
   }
 

@@ -1,7 +1,8 @@
-#include "analysis/extract.h"
+#include "driver/extract.h"
 
 #include "base/format.h"
 #include "cli/commands.h"
+#include "cli/print.h"
 
 namespace pippin::cli {
 namespace {
@@ -19,7 +20,7 @@ class ExtractCommand : public Command {
 
   Status run() override {
     for (const std::string& path : extract_packages(program_, folder_)) {
-      fmt::print("{}\n", printable(path));
+      print(printable(path) + '\n');
     }
     return kFine;
   }

@@ -3,12 +3,8 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "analysis/simulator.h"
 #include "base/require.h"
-#include "compiler/shapes.h"
-#include "io/labels.h"
 #include "io/text.h"
-#include "mil/opset.h"
 
 namespace pippin::cli {
 namespace {
@@ -23,27 +19,8 @@ std::vector<std::string> split_commas(std::string_view text) {
   return items;
 }
 
-std::set<std::string> name_set(const std::vector<std::string>& lists) {
-  std::set<std::string> names;
-  for (const std::string& list : lists) {
-    for (const std::string& name : split_commas(list)) names.insert(name);
-  }
-  return names;
-}
-
-template <NamedEnum E>
-E parse_choice(std::string_view flag, std::string_view text) {
-  const std::optional<E> value = parse_enum<E>(text);
-  require(value.has_value(), "{} {} is not one of {}", flag, quote(text), join(enum_names(E{})));
-  return *value;
-}
-
-std::vector<Backend> parse_backends(std::string_view text) {
-  std::vector<Backend> backends;
-  for (const std::string& name : split_commas(text)) {
-    backends.push_back(parse_choice<Backend>("--backend", name));
-  }
-  return backends;
+std::vector<std::string> split_each(const std::vector<std::string>& lists) {
+  return lists.empty() ? lists : split_commas(join(lists, ","));
 }
 
 std::vector<float> parse_floats(std::string_view flag, std::string_view text) {
@@ -59,18 +36,9 @@ std::vector<float> parse_floats(std::string_view flag, std::string_view text) {
 
 }  // namespace
 
-void print_notes(const Notes& notes) {
-  for (const std::string& note : notes) {
-    fmt::print(stderr, "{}{}\n", note.starts_with("warning") ? "" : "note: ", note);
-  }
-}
-
-std::vector<std::string> read_labels(const std::string& path) {
-  return about_file(path, [&] { return parse_labels(Bytes::map_file(path).view()); });
-}
-
 void declare_threads(Options options, int& threads) {
-  options.add({"--threads", "N", "CPU threads (default: every core)"}, threads);
+  options.add({"--threads", "N", "CPU threads (default: every core that the process may use)"},
+              threads);
 }
 
 void ModelFlags::declare(Options options, const std::string& names) {
@@ -83,42 +51,6 @@ LoadedModel ModelFlags::load() const {
   LoadedModel loaded = load_model(path);
   print_notes(loaded.model().notes);
   return loaded;
-}
-
-void CompileFlags::declare(Options options) {
-  options = options.under("Compiling");
-  options.add({"--backend", "LIST", "In order of preference (default: coreml,cpu)"}, backends);
-  options.add({"--min-os", "OS", "ios15 to ios26, or macos12 to macos26 (default: ios17)"}, min_os);
-  options.add({"--precision", "TYPE", "auto (default): fp16 where it is safe; fp16, fp32 or mixed"},
-              precision);
-  options.add({"--fp32-layers", "LIST", "Keep these source layers in fp32"}, fp32_layers);
-  options.add({"--shape", "NAME=SIZES", "x=1x3x640x640; repeat for several, 1x1..512 for a range"},
-              shapes);
-  options.add({"--cpu-ops", "LIST", "Keep these op types on the CPU"}, cpu_ops);
-  options.add({"--cpu-nodes", "LIST", "Keep these source layers on the CPU"}, cpu_nodes);
-  options.flag("--require-full", "Make any fallback to the CPU an error", require_full);
-  options.flag("--keep-small-partitions", "Delegate even parts too small to pay for their copies",
-               keep_small_partitions);
-}
-
-CompileRequest CompileFlags::resolve(const Function& function) const {
-  CompileRequest request{.options = for_check().compile, .names_target = !min_os.empty()};
-  request.options.shapes = parse_shapes(shapes, function);
-  return request;
-}
-
-CheckOptions CompileFlags::for_check() const {
-  CompileOptions options;
-  if (!backends.empty()) options.backends = parse_backends(backends);
-  if (!min_os.empty()) options.opset = mil::parse_min_os(min_os);
-  options.precision = parse_choice<PrecisionMode>("--precision", precision);
-  options.fp32_layers = name_set(fp32_layers);
-  for (const std::string& text : shapes) options.shapes.push_back(parse_shape_request(text));
-  options.cpu_ops = name_set(cpu_ops);
-  options.cpu_nodes = name_set(cpu_nodes);
-  options.require_full = require_full;
-  options.keep_small_partitions = keep_small_partitions;
-  return {.compile = options, .check_os = !min_os.empty()};
 }
 
 void InputFlags::declare(Options options) {
@@ -148,65 +80,71 @@ std::optional<Tensors> InputFlags::read(const LoadedModel& loaded, const Functio
   return inputs;
 }
 
-void AppFlags::declare(Options to) {
-  to = to.under("For a package");
-  to.add({"--image", "NAME", "This input takes a picture; --mean, --std and --bgr are built in"},
-         options.images);
-  to.add({"--labels", "FILE", "Make it a classifier of the classes in this file"}, labels);
-  to.add({"--weights", "FORMAT", "int8, int4 or palette4; refused below --min-psnr"}, weights);
-  to.add({"--author", "TEXT", "Shown in Xcode, as are the next three"}, options.author);
-  to.add({"--description", "TEXT", "What the model does"}, options.description);
-  to.add({"--license", "TEXT", "The terms of its use"}, options.license);
-  to.add({"--model-version", "TEXT", "Its version"}, options.version);
+void CompileFlags::declare(Options options) {
+  options = options.under("Compiling");
+  options.add({"--backend", "LIST", "In order of preference (default: coreml,cpu)"},
+              given_.backends);
+  options.add({"--min-os", "OS", "ios15 to ios26, or macos12 to macos26 (default: ios17)"},
+              given_.min_os);
+  options.add({"--precision", "TYPE", "auto (default): fp16 where it is safe; fp16, fp32 or mixed"},
+              given_.precision);
+  options.add({"--fp32-layers", "LIST", "Keep these source layers in fp32"}, given_.fp32_layers);
+  options.add({"--min-psnr", "DB", "The pass mark for results (default: 35)"}, given_.min_psnr);
+  options.add({"--shape", "NAME=SIZES", "x=1x3x640x640; repeat for several, 1x1..512 for a range"},
+              given_.shapes);
+  options.add({"--cpu-ops", "LIST", "Keep these op types on the CPU"}, given_.cpu_ops);
+  options.add({"--cpu-nodes", "LIST", "Keep these source layers on the CPU"}, given_.cpu_nodes);
+  options.flag("--require-full", "Make any fallback to the CPU an error", given_.require_full);
+  options.flag("--keep-small-partitions", "Delegate even parts too small to pay for their copies",
+               given_.keep_small_partitions);
 }
 
-AppOptions AppFlags::resolve(const InputFlags& inputs) const {
-  AppOptions app = options;
-  if (!weights.empty()) app.weights = parse_choice<coreml::WeightFormat>("--weights", weights);
-  if (!labels.empty()) app.labels = read_labels(labels);
-
-  const bool describes_picture = !inputs.mean.empty() || !inputs.std.empty() || inputs.bgr;
-  require(!describes_picture || !app.images.empty() || !inputs.files.empty(),
-          "--mean, --std and --bgr describe a picture\n  help: name the input that takes it with "
-          "--image");
-  if (app.images.empty()) return app;
-  Notes notes;
-  app.picture = inputs.picture();
-  rescale_unit_statistics(app.picture, notes);
-  print_notes(notes);
-  return app;
+void CompileFlags::declare_for_package(Options options) {
+  options = options.under("For a package");
+  options.add(
+      {"--image", "NAME", "This input takes a picture; --mean, --std and --bgr are built in"},
+      given_.image);
+  options.add({"--labels", "FILE", "Make it a classifier of the classes in this file"},
+              given_.labels_file);
+  options.add({"--weights", "FORMAT", "int8, int4 or palette4; refused below --min-psnr"},
+              given_.weights);
+  options.add({"--author", "TEXT", "Shown in Xcode, as are the next three"}, given_.author);
+  options.add({"--description", "TEXT", "What the model does"}, given_.description);
+  options.add({"--license", "TEXT", "The terms of its use"}, given_.license);
+  options.add({"--model-version", "TEXT", "Its version"}, given_.model_version);
 }
 
-void SessionFlags::declare(Options options) {
-  declare_threads(options, threads);
-  options.flag("--simulate", "Run the Core ML parts in Pippin's simulator", simulate);
-  options.flag("--strict", "Fail if a part cannot run on the back end it was compiled for", strict);
+CompileSettings CompileFlags::settings(const InputFlags& inputs) const {
+  CompileSettings settings = given_;
+  for (auto* list :
+       {&settings.backends, &settings.fp32_layers, &settings.cpu_ops, &settings.cpu_nodes})
+    *list = split_each(*list);
+  if (!settings.image.empty() || inputs.files.empty()) settings.picture = inputs.picture();
+  return settings;
+}
+
+CompileRequest CompileFlags::request(const Function& function, const InputFlags& inputs) const {
+  CompileRequest request = make_request(settings(inputs), function);
+  print_notes(request.notes);
+  return request;
+}
+
+void declare_session(Options options, RunSettings& settings) {
+  declare_threads(options, settings.threads);
+  options.flag("--simulate", "Run the Core ML parts in Pippin's simulator", settings.simulate);
+  options.flag("--strict", "Fail if a part cannot run on the back end it was compiled for",
+               settings.strict);
   options.flag("--self-check", "First drop any delegate that gets the bundled case wrong",
-               self_check);
+               settings.self_check);
 }
 
-Session SessionFlags::open(const LoadedModel& loaded, const ModelFlags& model,
-                           const CompileFlags& compile, const Tensors& inputs) const {
-  SessionOptions options;
-  options.function = model.function;
-  options.threads = threads;
-  options.strict = strict;
-  options.self_check = self_check;
-  if (!compile.backends.empty()) options.backends = parse_backends(compile.backends);
-  if (simulate) options.delegates.insert(options.delegates.begin(), make_coreml_simulator(threads));
-  if (!loaded.is_source() || (compile.backends.empty() && !simulate)) {
-    return Session(runnable(loaded), options);
-  }
-  const Function& function = loaded.function(model.function);
-  CompileRequest request = compile.resolve(function);
-  CompileOptions& target = request.options;
-  if (target.backends == std::vector{Backend::kCpu}) return Session(runnable(loaded), options);
-  if (target.shapes.empty()) target.shapes = shapes_of(function, inputs);
-  if (&function == &loaded.function("")) request.samples = {inputs};
-  request.threads = threads;
-  const BuiltProgram built = build_program(loaded, request);
-  print_notes(built.notes);
-  return Session(built.program, options);
+Session open_session(const LoadedModel& loaded, const ModelFlags& model, RunSettings settings,
+                     const CompileFlags& compile, const Tensors& inputs) {
+  settings.function = model.function;
+  Notes notes;
+  Session session = open_session(loaded, settings, compile.settings(), inputs, notes);
+  print_notes(notes);
+  return session;
 }
 
 }  // namespace pippin::cli

@@ -1,11 +1,10 @@
-#include "analysis/inspect.h"
+#include "diagnose/inspect.h"
 
-#include "analysis/json.h"
-#include "analysis/report/report.h"
-#include "analysis/saved_results.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "driver/saved_results.h"
 #include "ir/text.h"
+#include "present/report/report.h"
 
 namespace pippin::cli {
 namespace {
@@ -29,24 +28,29 @@ class InspectCommand : public Command {
   Status run() override {
     const LoadedModel loaded = model_.load();
     if (ir_ && html_.empty()) return print_ir(loaded);
-    const CompileOptions options = compile_.resolve(loaded.function(model_.function)).options;
-    const Inspection inspection = inspect_model(loaded, options, model_.function);
+    const Function& function = loaded.function(model_.function);
+    const Compilation compilation(loaded, compile_.request(function));
+    const Inspection inspection =
+        html_.empty() ? inspect(compilation, model_.function) : write_page(compilation, function);
     print_notes(inspection.notes);
-    if (!html_.empty()) {
-      const ReportOptions report{
-          options, inputs_.read(loaded, loaded.function(model_.function), options.shapes)};
-      save_page(html_, html_report(loaded, inspection, report));
-    }
     if (ir_) return print_ir(loaded);
-    fmt::print("{}", model_.json ? to_json(inspection) : to_string(inspection));
+    print(present(inspection, model_.json));
     return kFine;
+  }
+
+  Inspection write_page(const Compilation& compilation, const Function& function) const {
+    const std::optional<Tensors> inputs =
+        inputs_.read(compilation.source(), function, compilation.request().options.shapes);
+    Survey whole = survey(compilation, model_.function, inputs);
+    save_page(html_, html_report(whole, kPresenter));
+    return std::move(whole.inspection);
   }
 
   Status print_ir(const LoadedModel& loaded) const {
     const Program program = runnable(loaded);
     const Graph& graph = program.model().functions[program.function_index(model_.function)].graph;
     const std::string text = to_text(graph, {.sources = true, .types = true, .max_elements = 8});
-    fmt::print("{}", model_.json ? JsonValue{{"ir", text}}.dump() : text);
+    print(model_.json ? JsonValue{{"ir", text}}.dump() : text);
     return kFine;
   }
 

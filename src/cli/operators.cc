@@ -1,5 +1,6 @@
 #include "base/format.h"
 #include "cli/commands.h"
+#include "cli/print.h"
 #include "frontends/torch/import.h"
 
 namespace pippin::cli {
@@ -14,7 +15,7 @@ class OperatorsCommand : public Command {
   void declare(Options /*options*/) override {}
 
   Status run() override {
-    fmt::print("{}\n", join(torch::operator_schemas(), "\n"));
+    print(join(torch::operator_schemas(), "\n") + '\n');
     return kFine;
   }
 };

@@ -1,4 +1,4 @@
-#include "analysis/verify.h"
+#include "diagnose/verify.h"
 
 #include "cli/commands.h"
 #include "cli/flags.h"
@@ -17,7 +17,6 @@ class VerifyCommand : public Command {
   void declare(Options options) override {
     model_.declare(options);
     options.add({"--against", "SOURCE", "The model that it was compiled from"}, against_);
-    options.add({"--min-psnr", "DB", "The pass mark for floats (default: 35)"}, options_.min_psnr);
     declare_threads(options, options_.threads);
     options.flag("--simulate", "Accepted for symmetry: verify always simulates", simulate_);
     inputs_.declare(options);
@@ -30,11 +29,28 @@ class VerifyCommand : public Command {
     std::optional<LoadedModel> against;
     if (!against_.empty()) against = load_model(against_);
     options_.function = model_.function;
-    options_.compile = compile_.resolve(function).options;
-    options_.inputs = inputs_.read(loaded, function, options_.compile.shapes);
-    const Verification verification = verify_model(loaded, against ? &*against : nullptr, options_);
+    CompileRequest request = compile_.request(function, inputs_);
+    options_.min_psnr = request.min_psnr;
+    options_.inputs = inputs_.read(loaded, function, request.options.shapes);
+    request.threads = options_.threads;
+    if (loaded.is_source()) {
+      Notes ignored;
+      const Tensors inputs =
+          options_.inputs ? *options_.inputs
+          : function.test_cases.empty()
+              ? about_file(loaded.path,
+                           [&] {
+                             return seeded_inputs(loaded, function, request.options.shapes,
+                                                  ignored);
+                           })
+              : function.test_cases[0].inputs;
+      if (request.options.shapes.empty()) request.options.shapes = shapes_of(function, inputs);
+      if (options_.inputs && &function == &loaded.function("")) request.samples = {inputs};
+    }
+    const Verification verification =
+        verify(Compilation(loaded, std::move(request)), against ? &*against : nullptr, options_);
     print_notes(verification.notes);
-    fmt::print("{}", model_.json ? to_json(verification) : to_string(verification));
+    print(present(verification, model_.json));
     return verification.ok() ? kFine : kCheckFailed;
   }
 

@@ -97,7 +97,7 @@ std::string describe_inputs(const Graph& graph, const Sizes& all, const Sizes& p
   std::vector<std::string> inputs;
   for (const auto& [name, value] : graph.inputs()) {
     const Shape shape = value.shape().substitute(bindings);
-    if (shape != value.shape()) inputs.push_back(fmt::format("{} {}", quote(name), shape));
+    if (shape != value.shape()) inputs.push_back(format_text("{} {}", quote(name), shape));
   }
   return "input " + join(inputs);
 }
@@ -116,11 +116,10 @@ void require_holds(const Graph& graph, Node assertion, const Sizes& sizes) {
 
   std::vector<Sizes> pending = restrict_to(condition, {sizes});
   for (int attempts = 0; !pending.empty(); ++attempts) {
-    require(
-        attempts < kMaxAttempts,
-        "{}, and Pippin cannot show that for every size in the range\n"
-        "  help: give a narrower range, repeat --shape with fixed sizes, or compile to a .pippin",
-        cause);
+    require(attempts < kMaxAttempts,
+            "{}, and Pippin cannot show that for every size in the range\n"
+            "  help: give a narrower range, list fixed sizes in ⟦shapes⟧, or compile to a .pippin",
+            cause);
     Sizes part = std::move(pending.back());
     pending.pop_back();
     const Graph folded = eval::specialize(condition, to_bindings(part));
@@ -131,7 +130,7 @@ void require_holds(const Graph& graph, Node assertion, const Sizes& sizes) {
     if (holds.constant() || widest == part.end() || width(*widest) == 0) {
       fail(
           "a package would be wrong for {}: {}\n"
-          "  help: give --shape only sizes that fit, repeating it for each; a .pippin checks every "
+          "  help: list only sizes that fit in ⟦shapes⟧; a .pippin checks every "
           "call",
           part.empty() ? "every input" : describe_inputs(graph, sizes, part), cause);
     }

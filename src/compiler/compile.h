@@ -15,7 +15,7 @@ namespace pippin {
 
 struct CompiledProgram {
   Program program;
-  std::vector<std::string> notes;  // What the user should hear, beyond the model's own notes.
+  Notes notes;  // What the user should hear, beyond the model's own notes.
   Arithmetic arithmetic;
   std::shared_ptr<const Model> optimized;  // After the passes, and unrounded. Null in fp32.
 };
@@ -26,7 +26,7 @@ CompiledProgram compile_program(Model model, const CompileOptions& options);
 
 struct CompiledPackage {
   mil::Package package;
-  std::vector<std::string> notes;
+  Notes notes;
   Arithmetic arithmetic;
   std::shared_ptr<const Model> optimized;
 };

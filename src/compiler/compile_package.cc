@@ -33,10 +33,11 @@ PackageSizes package_sizes(const Function& function, const CompileOptions& optio
 
   for (const Sizes& sizes : all) {
     for (size_t i = 0; i < sizes.size(); ++i) {
-      require(sizes[i].min == sizes[i].max,
-              "a package takes several fixed sizes or one range, but not both, and {} has a range\n"
-              "  help: give it a size in each --shape, or compile to a .pippin, which can mix them",
-              quote(sizes[i].symbol));
+      require(
+          sizes[i].min == sizes[i].max,
+          "a package takes several fixed sizes or one range, but not both, and {} has a range\n"
+          "  help: give it fixed sizes in ⟦shapes⟧, or compile to a .pippin, which can mix them",
+          quote(sizes[i].symbol));
       result.span[i].min = std::min(result.span[i].min, sizes[i].min);
       result.span[i].max = std::max(result.span[i].max, sizes[i].max);
     }
@@ -73,7 +74,7 @@ mil::Function lower_whole(const Function& function, const std::vector<Bindings>&
   std::vector<std::string> faults;
   const Blockers pinned = find_pinned_nodes(function.graph, options);
   for (const Node node : function.graph.nodes()) {
-    if (pinned[node.id()]) faults.push_back(fmt::format("{}: {}", node, *pinned[node.id()]));
+    if (pinned[node.id()]) faults.push_back(format_text("{}: {}", node, *pinned[node.id()]));
   }
   try {
     coreml::Lowering lowering = coreml::lower(function.graph, options, precision, enumerated);
@@ -81,16 +82,17 @@ mil::Function lower_whole(const Function& function, const std::vector<Bindings>&
     coreml::declare_state(function, lowering.function);
     append(notes, lowering.notes);
     if (options.opset < coreml::kStopsRunsSince && !lowering.function.checks.empty()) {
-      notes.emplace_back(
+      notes.push_back(make_note(
+          "checks-give-nan",
           "before iOS 17, Core ML cannot stop a run, so a bad index or another failed check makes "
-          "every output NaN or -2147483648");
+          "every output NaN or -2147483648"));
     }
     if (faults.empty()) return std::move(lowering.function);
   } catch (const Error& error) {
     faults.insert(faults.begin(), error.what());
   }
-  fail("{}\n  help: an .mlpackage must hold the whole model; a .pippin runs such parts on the CPU",
-       join(faults, "\n  "));
+  refuse("program-only", join(faults, "\n  "),
+         "an .mlpackage must hold the whole model; a .pippin runs such parts on the CPU");
 }
 
 }  // namespace
@@ -99,7 +101,7 @@ CompiledPackage compile_package(Model model, const CompileOptions& options) {
   Notes notes = check_against_source(model, options);
   require(model.functions.size() == 1 || options.opset >= mil::Opset::kCoreML8,
           "the model has {} functions, and a package with several needs {}\n"
-          "  help: add --min-os ios18, or compile to a .pippin",
+          "  help: add ⟦min_os=ios18⟧, or compile to a .pippin",
           model.functions.size(), mil::oldest_os(mil::Opset::kCoreML8));
 
   // With the sizes known first, the passes can do more.

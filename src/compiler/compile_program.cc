@@ -115,10 +115,10 @@ Partitions compile_function(const Function& function, const CompileOptions& opti
 
   if (options.require_full) {
     const std::vector<Summary::Cut> cuts = find_cuts(graph, partitions);
-    require(cuts.empty(),
-            "part of the model would run on the CPU:\n  {}\n"
-            "  help: leave out --require-full to allow that",
-            join(cuts, "\n  "));
+    if (!cuts.empty()) {
+      refuse("cpu-fallback", "part of the model would run on the CPU:\n  " + join(cuts, "\n  "),
+             "leave out ⟦require_full⟧ to allow that");
+    }
   }
   return partitions;
 }
@@ -128,7 +128,7 @@ uint64_t fingerprint(const Variant& variant) {
   for (const Blob& blob : variant.blobs) {
     const Tensor& source = blob.source;
     const DType stored = source.stored_dtype();
-    hash = hash_bytes(fmt::format("{}{}{}{}", stored, source.shape(), blob.permutation, blob.dtype),
+    hash = hash_bytes(format_text("{}{}{}{}", stored, source.shape(), blob.permutation, blob.dtype),
                       hash);
     hash = hash_bytes({reinterpret_cast<const char*>(source.stored_bytes()),
                        static_cast<size_t>(source.size() * size_of(stored))},

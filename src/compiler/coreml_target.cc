@@ -79,13 +79,12 @@ class CoreMlTarget final : public Target {
     return offer;
   }
 
-  std::vector<Variant> compile(const Graph& partition,
-                               std::vector<std::string>& notes) const override {
+  std::vector<Variant> compile(const Graph& partition, Notes& notes) const override {
     std::vector<Variant> variants;
     for (Sizes& ranges : restrict_to(partition, sizes_)) {
       coreml::Lowering lowering =
           ranges.empty() ? lower(partition) : lower(specialize(partition, ranges));
-      notes.insert(notes.end(), lowering.notes.begin(), lowering.notes.end());
+      append(notes, lowering.notes);
       mil::Function& function = lowering.function;
       Variant& variant = variants.emplace_back(
           Variant{.sizes = std::move(ranges),

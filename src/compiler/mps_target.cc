@@ -17,7 +17,7 @@ class MpsTarget final : public Target {
     return {backend(), apple::find_mps_blockers(function_.graph), apple::mps_edge_blocker};
   }
 
-  std::vector<Variant> compile(const Graph& partition, std::vector<std::string>&) const override {
+  std::vector<Variant> compile(const Graph& partition, Notes&) const override {
     return {{.inputs = apple::mps_input_ports(partition, precision_),
              .outputs = apple::mps_output_ports(partition),
              .precision = precision_}};

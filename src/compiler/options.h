@@ -5,12 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "base/diagnostic.h"
 #include "mil/program.h"
 #include "runtime/overlay.h"
 
 namespace pippin {
 
-// The sizes that one input is compiled for: what one `--shape NAME=1x3x1..512` says.
+// The sizes that one input is compiled for: what "NAME=1x3x1..512" says.
 struct ShapeRequest {
   std::string input;
   Ints min;

@@ -236,7 +236,7 @@ class Partitioner {
   bool is_copied(Node node) const { return !listed_[node.id()] && !node.as<Input>(); }
 
   std::string edge_reason(int lane, const std::string& blocker) const {
-    return fmt::format("one of its values would have to enter or leave {}: {}",
+    return format_text("one of its values would have to enter or leave {}: {}",
                        display_name(offers_[lane].backend), blocker);
   }
 
@@ -279,7 +279,7 @@ void drop_small_partitions(const Graph& graph, const Bindings& sizes, Partitions
       }
     }
     if (gain >= 0) continue;
-    move_to_cpu(partition, fmt::format("too little work to pay for the copies to and from {}",
+    move_to_cpu(partition, format_text("too little work to pay for the copies to and from {}",
                                        display_name(partition.backend)));
   }
   merge_cpu_partitions(partitions);

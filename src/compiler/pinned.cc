@@ -15,8 +15,8 @@ bool covers(std::string_view name, std::string_view path) {
   return path.size() == name.size() || is_separator(path[name.size()]) || is_separator(name.back());
 }
 
-std::string spelling(std::string_view option, std::string_view name) {
-  return fmt::format("{} {}", option, quote(name));
+std::string mention(std::string_view option, std::string_view name) {
+  return format_text("⟦{}={}⟧", option, quote(name));
 }
 
 // Visits the node and those in its regions, but for inputs and constants, which run nowhere.
@@ -38,11 +38,11 @@ std::vector<std::string> pins_of(Node node, const CompileOptions& options) {
   std::vector<std::string> pins;
   for (const std::string& name : options.cpu_ops) {
     if (name == node.op().name() || covers(name, node.source().op_type)) {
-      pins.push_back(spelling("--cpu-ops", name));
+      pins.push_back(mention("cpu_ops", name));
     }
   }
   for (const std::string& name : options.cpu_nodes) {
-    if (covers(name, node.source().name)) pins.push_back(spelling("--cpu-nodes", name));
+    if (covers(name, node.source().name)) pins.push_back(mention("cpu_nodes", name));
   }
   return pins;
 }
@@ -62,14 +62,14 @@ Blockers find_pinned_nodes(const Graph& graph, const CompileOptions& options) {
 
 std::set<std::string> find_unmatched_pins(const Model& model, const CompileOptions& options) {
   std::set<std::string> unmatched;
-  for (const std::string& name : options.cpu_ops) unmatched.insert(spelling("--cpu-ops", name));
-  for (const std::string& name : options.cpu_nodes) unmatched.insert(spelling("--cpu-nodes", name));
+  for (const std::string& name : options.cpu_ops) unmatched.insert(mention("cpu_ops", name));
+  for (const std::string& name : options.cpu_nodes) unmatched.insert(mention("cpu_nodes", name));
   for (const std::string& name : options.fp32_layers)
-    unmatched.insert(spelling("--fp32-layers", name));
+    unmatched.insert(mention("fp32_layers", name));
   for_each_working_node(model, [&](Node node) {
     for (const std::string& pin : pins_of(node, options)) unmatched.erase(pin);
     if (options.fp32_layers.contains(node.source().name)) {
-      unmatched.erase(spelling("--fp32-layers", node.source().name));
+      unmatched.erase(mention("fp32_layers", node.source().name));
     }
   });
   return unmatched;
@@ -81,7 +81,7 @@ std::string describe_pinnable(const Model& model) {
     const std::string& source_op = node.source().op_type;
     ops.insert(printable(source_op.empty() ? node.op().name() : source_op));
   });
-  return fmt::format("  help: the model's ops are {}; `pippin inspect --ir` shows its layers",
+  return format_text("  help: the model's ops are {}; `pippin inspect --ir` shows its layers",
                      join(ops));
 }
 

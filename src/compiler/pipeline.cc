@@ -1,26 +1,11 @@
 #include "compiler/pipeline.h"
 
-#include <unordered_set>
-
 #include "base/require.h"
 #include "compiler/passes/optimize.h"
 #include "compiler/pinned.h"
 #include "compiler/shapes.h"
 
 namespace pippin {
-
-void append(Notes& notes, const Notes& more) {
-  notes.insert(notes.end(), more.begin(), more.end());
-}
-
-Notes without_repeats(const Notes& notes) {
-  std::unordered_set<std::string_view> seen;
-  Notes distinct;
-  for (const std::string& note : notes) {
-    if (seen.insert(note).second) distinct.push_back(note);
-  }
-  return distinct;
-}
 
 Notes check_against_source(const Model& model, const CompileOptions& options) {
   require(!model.functions.empty(), "the model has no function");
@@ -43,7 +28,8 @@ void optimize_and_check_pins(Model& model, const CompileOptions& options, Notes&
   for_each_function(model, [](Function& function) { optimize(function.graph); });
   for (const std::string& pin : find_unmatched_pins(model, options)) {
     if (absent_before.contains(pin)) fail("{} matches nothing\n{}", pin, describe_pinnable(model));
-    notes.push_back(pin + " has no effect: what it names was folded into other layers");
+    notes.push_back(make_note("option-has-no-effect",
+                              pin + " has no effect: what it names was folded into other layers"));
   }
 }
 

@@ -10,11 +10,6 @@
 
 namespace pippin {
 
-using Notes = std::vector<std::string>;
-
-void append(Notes& notes, const Notes& more);
-Notes without_repeats(const Notes& notes);
-
 // Runs `body` on each function. Errors name it if there are several.
 void for_each_function(Model& model, const std::function<void(Function&)>& body);
 

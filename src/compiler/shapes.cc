@@ -26,9 +26,9 @@ std::string to_option(const ShapeRequest& request) {
   for (size_t i = 0; i < request.min.size(); ++i) {
     axes.push_back(request.min[i] == request.max[i]
                        ? std::to_string(request.min[i])
-                       : fmt::format("{}..{}", request.min[i], request.max[i]));
+                       : format_text("{}..{}", request.min[i], request.max[i]));
   }
-  return fmt::format("--shape {}{}{}", printable(request.input), request.input.empty() ? "" : "=",
+  return format_text("⟦shapes={}{}{}⟧", printable(request.input), request.input.empty() ? "" : "=",
                      join(axes, "x"));
 }
 
@@ -49,17 +49,17 @@ Bindings solve(const Function& function, const std::vector<const ShapeRequest*>&
       const Shape expected = value.shape().substitute(bindings);
       if (wanted.rank() == value.rank() && unify(value.shape(), wanted, bindings)) continue;
 
-      std::string message = fmt::format("{} does not fit input {}, which is {}",
+      std::string message = format_text("{} does not fit input {}, which is {}",
                                         to_option(*requests[i]), quote(name), value.type());
-      if (expected != value.shape()) message += fmt::format(" ({} with the other sizes)", expected);
+      if (expected != value.shape()) message += format_text(" ({} with the other sizes)", expected);
       for (const Dim& size : expected) {
         if (!size.is_symbol() ||
             (size.lower_bound() <= 1 && size.upper_bound() == Dim::kUnbounded)) {
           continue;
         }
         message += size.upper_bound() == Dim::kUnbounded
-                       ? fmt::format("\n  {} is at least {}", size, size.lower_bound())
-                       : fmt::format("\n  {} is from {} to {}", size, size.lower_bound(),
+                       ? format_text("\n  {} is at least {}", size, size.lower_bound())
+                       : format_text("\n  {} is from {} to {}", size, size.lower_bound(),
                                      size.upper_bound());
       }
       throw Error(message);
@@ -115,11 +115,11 @@ ShapeRequest parse_shape_request(std::string_view text) {
     const auto min = parse_size(axis.substr(0, dots));
     const auto max = dots == std::string_view::npos ? min : parse_size(axis.substr(dots + 2));
     require(min && max,
-            "--shape {}: {} is not a size or a range\n"
+            "⟦shapes={}⟧: {} is not a size or a range\n"
             "  help: write NAME=1x3x640x640, or NAME=1x1..512 for a range",
             printable(text), quote(axis));
-    require(*min <= *max, "--shape {}: the range {} is backwards", printable(text), axis);
-    require(*max >= 1 && *max <= kLargestSize, "--shape {}: a size must be from 1 to {}",
+    require(*min <= *max, "⟦shapes={}⟧: the range {} is backwards", printable(text), axis);
+    require(*max >= 1 && *max <= kLargestSize, "⟦shapes={}⟧: a size must be from 1 to {}",
             printable(text), kLargestSize);
     request.min.push_back(std::max<int64_t>(*min, 1));
     request.max.push_back(*max);
@@ -143,7 +143,7 @@ std::vector<Sizes> resolve_shapes(const Function& function,
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
     require(by_input[i].size() <= 1 || by_input[i].size() == count,
-            "--shape gives {} sizes for {} and {} for another input\n"
+            "⟦shapes⟧ gives {} sizes for {} and {} for another input\n"
             "  help: sizes pair up by position, so give each input one size or all {}",
             by_input[i].size(), quote(inputs[i].name), count, count);
   }
@@ -176,7 +176,7 @@ void require_known_inputs(const Model& model, const std::vector<ShapeRequest>& r
     for (const Function& function : model.functions) {
       for (const NamedValue& input : function.inputs()) {
         known |= is_for(request, input, function);
-        inputs.push_back(fmt::format("{} {}", quote(input.name), input.value.type()));
+        inputs.push_back(format_text("{} {}", quote(input.name), input.value.type()));
       }
     }
     require(known, "{} {}\n  help: the inputs are {}", to_option(request),
@@ -202,13 +202,14 @@ void require_bounded(const Function& function, const Sizes& sizes) {
       example.max.push_back(is_open(size) ? example.min.back() : size.upper_bound());
       if (size.is_symbol() && is_open(size)) bindings[size.name()] = example.min.back();
     }
-    inputs.push_back(fmt::format("{} {}", quote(name), value.type()));
+    inputs.push_back(format_text("{} {}", quote(name), value.type()));
     options.push_back(to_option(example));
   }
-  require(inputs.empty(),
-          "Core ML needs a size for input {}\n"
-          "  help: add {} with your own sizes; repeat it for several, or write a range as 1..512",
-          join(inputs, " and "), join(options, " "));
+  if (inputs.empty()) return;
+  refuse("flexible-shape-limits", "Core ML needs a size for input " + join(inputs, " and "),
+         format_text(
+             "add {} with your own sizes; an input may have several, or a range such as 1..512",
+             join(options, " ")));
 }
 
 Bindings to_bindings(const Sizes& sizes) {
@@ -226,7 +227,7 @@ Graph specialize(const Graph& graph, const Sizes& sizes) {
     std::vector<std::string> inputs;
     for (const auto& [name, value] : graph.inputs()) {
       if (value.shape().is_static()) continue;
-      inputs.push_back(fmt::format("{} {}", quote(name), value.shape().substitute(bindings)));
+      inputs.push_back(format_text("{} {}", quote(name), value.shape().substitute(bindings)));
     }
     return "with input " + join(inputs);
   };
@@ -243,15 +244,16 @@ std::optional<std::string> find_stale_shape(const Function& function, const Name
   for (const int64_t claim : declared->second) {
     claims.push_back(claim < 0 ? "?" : std::to_string(claim));
   }
-  return fmt::format("declared as [{}], but the graph gives {}", join(claims, ","), shape);
+  return format_text("declared as [{}], but the graph gives {}", join(claims, ","), shape);
 }
 
-std::vector<std::string> find_stale_output_shapes(const Function& function) {
-  std::vector<std::string> warnings;
+Notes find_stale_output_shapes(const Function& function) {
+  Notes warnings;
   for (const NamedValue& output : function.outputs()) {
     if (const std::optional<std::string> conflict = find_stale_shape(function, output)) {
-      warnings.push_back(fmt::format("output {} is {}, which is used (stale-output-shape)",
-                                     quote(output.name), *conflict));
+      warnings.push_back(make_note(
+          "stale-output-shape", format_text("output {} is {}, which is used (stale-output-shape)",
+                                            quote(output.name), *conflict)));
     }
   }
   return warnings;

@@ -42,6 +42,6 @@ Graph specialize(const Graph& graph, const Sizes& sizes);
 std::optional<std::string> find_stale_shape(const Function& function, const NamedValue& output);
 
 // A warning for each declared output shape that the graph contradicts.
-std::vector<std::string> find_stale_output_shapes(const Function& function);
+Notes find_stale_output_shapes(const Function& function);
 
 }  // namespace pippin

@@ -22,7 +22,7 @@ Source source_of(Node node) {
 std::string describe(const std::vector<Source>& sources, size_t limit) {
   const size_t shown = std::min(sources.size(), limit);
   std::string text = join(std::span(sources).first(shown));
-  if (shown < sources.size()) text += fmt::format(" and {} more", sources.size() - shown);
+  if (shown < sources.size()) text += format_text(" and {} more", sources.size() - shown);
   return text;
 }
 
@@ -31,7 +31,7 @@ std::string describe(const std::vector<Source>& sources, size_t limit) {
 std::string percentage(double share) {
   if (share > 0 && share < 0.001) return "<0.1%";
   if (share < 1 && share > 0.999) return ">99.9%";
-  return fmt::format("{:.1f}%", 100 * share);
+  return format_text("{:.1f}%", 100 * share);
 }
 
 Bindings first_sizes(const Partitions& partitions) {
@@ -94,18 +94,18 @@ Summary summarize(const Program& program, int function) {
 }
 
 std::string to_string(const Summary::Cut& cut) {
-  return fmt::format("{}: {}", describe(cut.sources, SIZE_MAX), cut.reason);
+  return format_text("{}: {}", describe(cut.sources, SIZE_MAX), cut.reason);
 }
 
 std::string to_string(const Summary& summary) {
   std::string text;
   for (const Summary::Share& share : summary.shares) {
-    text += fmt::format("{:<8} {:>6} of the arithmetic, {} in {}\n", display_name(share.backend),
+    text += format_text("{:<8} {:>6} of the arithmetic, {} in {}\n", display_name(share.backend),
                         percentage(share.arithmetic), count_of(share.nodes, "node"),
                         count_of(share.partitions, "partition"));
   }
   for (const Summary::Cut& cut : summary.cuts) {
-    text += fmt::format("  on the CPU: {}: {}\n", describe(cut.sources, kSourcesShown), cut.reason);
+    text += format_text("  on the CPU: {}: {}\n", describe(cut.sources, kSourcesShown), cut.reason);
   }
   return text;
 }

@@ -23,8 +23,7 @@ class Target {
   virtual Offer offer() const = 0;
 
   // The variants of a partition made of nodes that were offered.
-  virtual std::vector<Variant> compile(const Graph& partition,
-                                       std::vector<std::string>& notes) const = 0;
+  virtual std::vector<Variant> compile(const Graph& partition, Notes& notes) const = 0;
 };
 
 // The references must outlive the result. Throws if an input needs a size.

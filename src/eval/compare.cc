@@ -11,7 +11,7 @@ Comparison compare(const std::string& name, const Tensor& actual, const Tensor& 
                    double min_psnr) {
   Comparison result{name, to_string(expected)};
   if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
-    result.problem = fmt::format("it is {}, not {}", actual, expected);
+    result.problem = format_text("it is {}, not {}", actual, expected);
     return result;
   }
   constexpr int64_t kPiece = 4096;
@@ -44,12 +44,12 @@ Comparison compare(const std::string& name, const Tensor& actual, const Tensor& 
 
   if (result.non_finite > 0) {
     result.problem =
-        fmt::format("{} of {} values are not finite", result.non_finite, actual.size());
+        format_text("{} of {} values are not finite", result.non_finite, actual.size());
   } else if (!is_float(expected.dtype()) && !identical(actual, expected)) {
     result.problem =
-        fmt::format("{} of {} values differ", std::max<int64_t>(different, 1), actual.size());
+        format_text("{} of {} values differ", std::max<int64_t>(different, 1), actual.size());
   } else if (result.psnr_db < min_psnr) {
-    result.problem = fmt::format("PSNR is below {} dB", min_psnr);
+    result.problem = format_text("PSNR is below {} dB", min_psnr);
   }
   return result;
 }

@@ -151,7 +151,7 @@ Tensor decode_elements(const Header& header, const Bytes& data) {
 // Version 1, whose 16-bit length is ample for kMaxRank axes.
 std::string encode_header(const Tensor& tensor) {
   constexpr int kPrefixBytes = 10;
-  std::string text = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}",
+  std::string text = format_text("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}",
                                  kTypeCodes[static_cast<int>(tensor.dtype())], join(tensor.shape()),
                                  tensor.rank() == 1 ? "," : "");
   const int64_t size =

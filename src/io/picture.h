@@ -39,6 +39,8 @@ struct PictureOptions {
   std::vector<float> mean = {0};
   std::vector<float> std = {1};
   bool bgr = false;
+
+  bool operator==(const PictureOptions&) const = default;
 };
 
 // Stretches `read_picture`'s result to fit `shape`, with an antialiased bilinear filter. An open

@@ -153,7 +153,7 @@ void check_huffman_tables(std::string_view file) {
       uint64_t codes = 0;
       for (uint64_t i = 1; i < kHeadBytes; ++i) codes += number_at(file, table + i, 1);
       if (codes > 256 || table + kHeadBytes + codes > end) {
-        reject_undecodable(fmt::format("its Huffman table at byte {} is damaged", table));
+        reject_undecodable(format_text("its Huffman table at byte {} is damaged", table));
       }
       table += kHeadBytes + codes;
     }
@@ -229,7 +229,7 @@ Tensor read_picture(const Bytes& bytes) {
   const JpegParts parts = split_jpeg(file);
   // The decoder would make up the missing rows.
   if (parts.scans.find("\xFF\xD9") == std::string_view::npos) {
-    reject_undecodable(fmt::format("it is cut short at byte {}", file.size()));
+    reject_undecodable(format_text("it is cut short at byte {}", file.size()));
   }
   check_huffman_tables(file);
   return upright(decode(file, 3), exif_orientation(parts.exif));

@@ -9,7 +9,7 @@
 namespace pippin {
 namespace {
 
-constexpr uint64_t kChunkBytes = 1 << 24;  // minizip counts a transfer in 32 bits.
+constexpr uint64_t kMostBytesAtOnce = 1 << 24;  // minizip counts a transfer in 32 bits.
 constexpr uint64_t kZip64Marker = 0xFFFFFFFF;
 constexpr size_t kMaxNameBytes = 0xFFFF;
 constexpr uLong kUtf8NameFlag = 1 << 11;
@@ -37,8 +37,8 @@ void ZipWriter::add(const std::string& name, std::initializer_list<std::string_v
                                 nullptr, /*method=*/0, /*level=*/0, /*raw=*/0, 0, 0, 0, nullptr, 0,
                                 0, flags, /*zip64=*/size >= kZip64Marker) == ZIP_OK);
   for (const std::string_view part : parts) {
-    for (size_t done = 0; done < part.size(); done += kChunkBytes) {
-      const std::string_view chunk = part.substr(done, kChunkBytes);
+    for (size_t done = 0; done < part.size(); done += kMostBytesAtOnce) {
+      const std::string_view chunk = part.substr(done, kMostBytesAtOnce);
       check(zipWriteInFileInZip(zip_.get(), chunk.data(), chunk.size()) == ZIP_OK);
     }
   }

@@ -36,7 +36,7 @@ Value Builder::localize(Value value) {
   const Value captured = outer_->localize(value);
   const auto known = std::find(captures_.begin(), captures_.end(), captured);
   if (known != captures_.end()) return (graph_->inputs().end() - (captures_.end() - known))->value;
-  const Input input{fmt::format("capture{}", captures_.size()), value.dtype(), value.shape()};
+  const Input input{format_text("capture{}", captures_.size()), value.dtype(), value.shape()};
   captures_.push_back(captured);
   return graph_->append(input, {}, nullptr).result();
 }
@@ -85,7 +85,7 @@ Value Builder::dim(const Dim& value, DType dtype) { return dim_tensor(*this, {va
 
 Dim Builder::fresh_dim(int64_t min, int64_t max) {
   if (outer_) return outer_->fresh_dim(min, max);
-  return Dim::symbol(fmt::format("?{}", fresh_dims_++), min, max);
+  return Dim::symbol(format_text("?{}", fresh_dims_++), min, max);
 }
 
 Value Builder::reshape(Value x, Shape shape) {

@@ -89,7 +89,7 @@ int depth_of(const Dim& dim) {
 }
 
 Dim unexpanded(DimKind kind, const Dim& a, const Dim& b, Interval bounds) {
-  const std::string text = fmt::format("(({}){}({}))", a, kind == DimKind::kAdd ? '+' : '*', b);
+  const std::string text = format_text("(({}){}({}))", a, kind == DimKind::kAdd ? '+' : '*', b);
   return DimAlgebra::atom({kind, a, b, bounds, "", text});
 }
 
@@ -204,7 +204,7 @@ Dim DimAlgebra::atom(DimAtom atom) {
           kMaxDepth);
   if (atom.text.size() > kMaxText) {
     atom.text =
-        fmt::format("<size {:016x}{:016x}>", hash_bytes(atom.text), hash_bytes(atom.text, 1));
+        format_text("<size {:016x}{:016x}>", hash_bytes(atom.text), hash_bytes(atom.text, 1));
     atom.is_abbreviated = true;
   }
   return sum({{1, {std::make_shared<DimAtom>(std::move(atom))}}});
@@ -325,11 +325,11 @@ std::string to_string(const Dim& dim) {
     if (term.coefficient > 0 && !text.empty()) text += '+';
     if (term.coefficient == -1) text += '-';
     if (term.coefficient != 1 && term.coefficient != -1)
-      text += fmt::format("{}*", term.coefficient);
+      text += format_text("{}*", term.coefficient);
     for (const auto& atom : term.factors) text += atom->text + '*';
     text.pop_back();
   }
-  return dim.constant_ == 0 ? text : fmt::format("{}{:+}", text, dim.constant_);
+  return dim.constant_ == 0 ? text : format_text("{}{:+}", text, dim.constant_);
 }
 
 }  // namespace pippin

@@ -9,12 +9,10 @@
 namespace pippin {
 namespace {
 
-constexpr int64_t kInfinity = Dim::kUnbounded;
-
 Dim negated(const Dim& dim) { return dim * -1; }
 
 int64_t checked_gcd(int64_t a, int64_t b) {
-  require(a >= -kInfinity && b >= -kInfinity, "a size overflows 64 bits");
+  require(a >= -Dim::kUnbounded && b >= -Dim::kUnbounded, "a size overflows 64 bits");
   return std::gcd(a, b);
 }
 
@@ -37,10 +35,10 @@ Dim division_atom(const Dim& a, const Dim& b, Interval bounds) {
   if (bounds.low == bounds.high) return bounds.low;
   const auto operand = [](const Dim& dim) {
     const bool bare = dim.is_static() ? dim.value() >= 0 : DimAlgebra::as_atom(dim) != nullptr;
-    return bare ? to_string(dim) : fmt::format("({})", dim);
+    return bare ? to_string(dim) : format_text("({})", dim);
   };
   return DimAlgebra::atom(
-      {DimKind::kFloorDiv, a, b, bounds, "", fmt::format("floor({}/{})", operand(a), operand(b))});
+      {DimKind::kFloorDiv, a, b, bounds, "", format_text("floor({}/{})", operand(a), operand(b))});
 }
 
 Dim divide_by_positive(const Dim& a, int64_t divisor) {
@@ -71,7 +69,8 @@ Dim divide_by_positive(const Dim& a, int64_t divisor) {
     return quotient + floor_div(inner->left + inner->right * others, inner->right * divisor);
   }
   const auto divided = [&](int64_t bound) {
-    return bound >= kInfinity || bound <= -kInfinity ? bound : floor_div(bound, divisor);
+    return bound >= Dim::kUnbounded || bound <= -Dim::kUnbounded ? bound
+                                                                 : floor_div(bound, divisor);
   };
   return quotient +
          division_atom(rest, divisor, {divided(rest.lower_bound()), divided(rest.upper_bound())});
@@ -133,7 +132,7 @@ Dim symmetric_atom(DimKind kind, std::string_view name, Dim a, Dim b, Interval b
     std::swap(a, b);
     std::swap(left, right);
   }
-  return DimAlgebra::atom({kind, a, b, bounds, "", fmt::format("{}({},{})", name, left, right)});
+  return DimAlgebra::atom({kind, a, b, bounds, "", format_text("{}({},{})", name, left, right)});
 }
 
 bool already_broadcast_with(const Dim& a, const Dim& b) {
@@ -155,8 +154,8 @@ Dim floor_div(const Dim& a, const Dim& b) {
     return floor_div(*quotient, factor);
   }
   const bool natural = a.lower_bound() >= 0 && b.lower_bound() >= 0;
-  return division_atom(a, b,
-                       natural ? Interval{0, a.upper_bound()} : Interval{-kInfinity, kInfinity});
+  return division_atom(
+      a, b, natural ? Interval{0, a.upper_bound()} : Interval{-Dim::kUnbounded, Dim::kUnbounded});
 }
 
 Dim ceil_div(const Dim& a, const Dim& b) {
@@ -216,7 +215,7 @@ bool provably_at_most(const Dim& a, const Dim& b) {
 
 bool provably_less(const Dim& a, const Dim& b) {
   if (a.is_static() && b.is_static()) return a.value() < b.value();
-  return DimAlgebra::constant(a) < kInfinity && provably_at_most(a + 1, b);
+  return DimAlgebra::constant(a) < Dim::kUnbounded && provably_at_most(a + 1, b);
 }
 
 bool may_equal(const Dim& a, const Dim& b) {

@@ -119,8 +119,8 @@ struct Graph::State {
 
 std::string to_string(const Source& source) {
   std::string text = source.name.empty() ? "node" : "node " + quote(source.name);
-  if (!source.op_type.empty()) text += fmt::format(" ({})", printable(source.op_type));
-  if (!source.location.empty()) text += fmt::format(" at {}", printable(source.location));
+  if (!source.op_type.empty()) text += format_text(" ({})", printable(source.op_type));
+  if (!source.location.empty()) text += format_text(" at {}", printable(source.location));
   return text;
 }
 
@@ -128,7 +128,7 @@ std::string to_string(Node node) {
   const Source& source = node.source();
   if (!source.name.empty() || !source.op_type.empty()) return to_string(source);
   if (const Input* input = node.as<Input>()) return "input " + quote(input->name);
-  return fmt::format("node {} ({})", node.id(), node.op().name());
+  return format_text("node {} ({})", node.id(), node.op().name());
 }
 
 Node Value::producer() const { return Node(node_); }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/diagnostic.h"
 #include "ir/graph.h"
 
 namespace pippin {
@@ -50,7 +51,7 @@ struct Function {
 struct Model {
   std::vector<Function> functions;  // The first is the default.
   std::map<std::string, std::string> metadata;
-  std::vector<std::string> notes;  // What the user should hear about how the file was read.
+  Notes notes;  // What the user should hear about how the file was read.
 
   Model clone() const;
 };

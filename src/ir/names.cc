@@ -16,12 +16,12 @@ std::string string_literal(std::string_view text) {
   std::string escaped;
   for (const char c : text) {
     if (c == '"' || c == '\\') {
-      escaped += fmt::format("\\x{:02x}", static_cast<int>(c));
+      escaped += format_text("\\x{:02x}", static_cast<int>(c));
     } else {
       escaped += c;
     }
   }
-  return fmt::format("\"{}\"", printable(escaped));
+  return format_text("\"{}\"", printable(escaped));
 }
 
 std::string spell_name(std::string_view name) {

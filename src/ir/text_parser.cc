@@ -16,7 +16,7 @@ class Parser {
   explicit Parser(std::string_view text) : scanner_(text) {}
 
   Graph parse() {
-    return with_place([&] { return fmt::format("line {}", scanner_.line()); },
+    return with_place([&] { return format_text("line {}", scanner_.line()); },
                       [&] { return graph('\0'); });
   }
 

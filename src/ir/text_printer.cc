@@ -12,7 +12,7 @@ namespace {
 std::string element_text(const Tensor& tensor, int64_t index) {
   const auto as = [&]<class T>(T value) {
     tensor.read(index, 1, kDTypeOf<T>, &value);
-    return fmt::format("{}", value);
+    return format_text("{}", value);
   };
   if (tensor.dtype() == DType::kF64) return as(double{});
   if (tensor.dtype() == DType::kU64) return as(uint64_t{});
@@ -28,13 +28,13 @@ class Printer {
     std::string text;
     for (const auto& [name, input] : graph_.inputs()) {
       names_[input.id()] = spell_name(name);
-      text += fmt::format("{}input {}: {}\n", indent_, names_[input.id()], input.type());
+      text += format_text("{}input {}: {}\n", indent_, names_[input.id()], input.type());
     }
     for (const Node node : graph_.nodes()) {
       if (!node.as<Input>() && !node.as<Constant>()) text += indent_ + statement(node) + '\n';
     }
     for (const auto& [name, output] : graph_.outputs()) {
-      text += fmt::format("{}output {} = {}\n", indent_, spell_name(name), operand(output));
+      text += format_text("{}output {} = {}\n", indent_, spell_name(name), operand(output));
     }
     return text;
   }
@@ -54,16 +54,16 @@ class Printer {
     for (size_t i = 0; i < fields.size(); ++i) {
       const std::string text = field_text(fields[i]);
       if (text != field_text(usual[i]))
-        arguments.push_back(fmt::format("{}={}", fields[i].name, text));
+        arguments.push_back(format_text("{}={}", fields[i].name, text));
     }
     std::vector<std::string> results;
     Types types;
     for (const Value result : node.results()) {
-      results.push_back(names_[result.id()] = fmt::format("%{}", next_number_++));
+      results.push_back(names_[result.id()] = format_text("%{}", next_number_++));
       types.push_back(result.type());
     }
     std::string text = results.empty() ? "" : join(results) + " = ";
-    text += fmt::format("{}({})", name, join(arguments));
+    text += format_text("{}({})", name, join(arguments));
     if (options_.sources && !node.source().name.empty()) {
       text += " @ " + string_literal(node.source().name);
     }
@@ -78,16 +78,16 @@ class Printer {
   template <class T>
   std::string attribute(const T* value) const {
     if constexpr (std::is_same_v<T, Floats> || std::is_same_v<T, Types>) {
-      return fmt::format("[{}]", join(*value, ","));
+      return format_text("[{}]", join(*value, ","));
     } else if constexpr (std::is_same_v<T, std::string>) {
       return string_literal(*value);
     } else if constexpr (std::is_same_v<T, Region>) {
       if (!*value) return "";
-      return fmt::format("{{\n{}{}}}", Printer(**value, options_, indent_ + "  ").print(), indent_);
+      return format_text("{{\n{}{}}}", Printer(**value, options_, indent_ + "  ").print(), indent_);
     } else if constexpr (std::is_same_v<T, Tensor>) {
-      return value->defined() ? fmt::format("{} {{{}}}", *value, elements(*value)) : "";
+      return value->defined() ? format_text("{} {{{}}}", *value, elements(*value)) : "";
     } else {
-      return fmt::format("{}", *value);
+      return format_text("{}", *value);
     }
   }
 
@@ -115,7 +115,7 @@ std::string declare_bounds(const Graph& graph) {
       const int64_t low = symbol.lower_bound();
       const int64_t high = symbol.upper_bound();
       if (low == 0 && high == Dim::kUnbounded) continue;
-      lines.insert(fmt::format("dim {}: {}..{}\n", symbol,
+      lines.insert(format_text("dim {}: {}..{}\n", symbol,
                                low == -Dim::kUnbounded ? "" : std::to_string(low),
                                high == Dim::kUnbounded ? "" : std::to_string(high)));
     }

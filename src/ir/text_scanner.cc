@@ -53,7 +53,7 @@ bool TextScanner::accept_word(std::string_view word) {
 
 std::string TextScanner::name() {
   if (accept("\"")) return string_literal();
-  if (accept("%")) return fmt::format("%{}", integer());
+  if (accept("%")) return format_text("%{}", integer());
   const std::string_view word = peek_word().word;
   if (word.empty()) fail_expecting("a name");
   position_ += word.size();

@@ -63,7 +63,7 @@ bool may_equal(const Shape& a, const Shape& b) {
                     [](const Dim& x, const Dim& y) { return may_equal(x, y); });
 }
 
-std::string to_string(const Shape& shape) { return fmt::format("[{}]", join(shape, ",")); }
+std::string to_string(const Shape& shape) { return format_text("[{}]", join(shape, ",")); }
 
 Shape broadcast_shapes(const Shape& a, const Shape& b) {
   const int rank = std::max(a.rank(), b.rank());
@@ -84,7 +84,7 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
 TensorType type_of(const Tensor& tensor) { return {tensor.dtype(), tensor.shape()}; }
 
 std::string to_string(const TensorType& type) {
-  return fmt::format("{}{}", type.dtype, type.shape);
+  return format_text("{}{}", type.dtype, type.shape);
 }
 
 namespace {

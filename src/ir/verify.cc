@@ -72,12 +72,12 @@ std::string explain_symbols(const Shape& shape, const Bindings& bindings) {
   std::vector<std::string> facts;
   for (const Dim& symbol : symbols) {
     if (const auto bound = bindings.find(symbol.name()); bound != bindings.end()) {
-      facts.push_back(fmt::format("{} is {}", symbol, bound->second));
+      facts.push_back(format_text("{} is {}", symbol, bound->second));
     } else if (symbol.upper_bound() < Dim::kUnbounded) {
       facts.push_back(
-          fmt::format("{} is from {} to {}", symbol, symbol.lower_bound(), symbol.upper_bound()));
+          format_text("{} is from {} to {}", symbol, symbol.lower_bound(), symbol.upper_bound()));
     } else if (symbol.lower_bound() > 0) {
-      facts.push_back(fmt::format("{} is at least {}", symbol, symbol.lower_bound()));
+      facts.push_back(format_text("{} is at least {}", symbol, symbol.lower_bound()));
     }
   }
   return facts.empty() ? "" : ", where " + join(facts, " and ");

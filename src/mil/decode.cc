@@ -68,7 +68,7 @@ constexpr ModelKind kUnreadKinds[] = {
       "  help: pass an ML Program or a NeuralNetwork; a pipeline's stages can be saved one by one "
       "with coremltools",
       kind != std::end(kUnreadKinds) ? std::string(kind->name)
-                                     : fmt::format("of an unknown kind ({})", field));
+                                     : format_text("of an unknown kind ({})", field));
 }
 
 const DataType* find_code(std::span<const DataType> table, int64_t code) {
@@ -206,7 +206,7 @@ class ProgramDecoder {
       return;
     }
     faults_.push_back(
-        fmt::format("function {} has no block for its opset {}", quote(result.name), quote(opset)));
+        format_text("function {} has no block for its opset {}", quote(result.name), quote(opset)));
   }
 
  private:
@@ -377,7 +377,7 @@ void decode_interfaces(const Message& source, Package& package) {
   if (found != functions.end()) {
     std::rotate(functions.begin(), found, found + 1);
   } else {
-    package.faults.push_back(fmt::format("the default function {} is not described", quote(name)));
+    package.faults.push_back(format_text("the default function {} is not described", quote(name)));
   }
 }
 
@@ -401,7 +401,7 @@ void decode_metadata(const Message& source, Package& package) {
 void decode_program(const Message& source, const WeightLookup& find_weight, Package& package) {
   const int64_t version = source.integer(program::kVersion);
   if (version != 1)
-    package.faults.push_back(fmt::format("the program has version {}, not 1", version));
+    package.faults.push_back(format_text("the program has version {}, not 1", version));
 
   // A body is decoded once, however often it is described.
   std::map<std::string, Message> bodies;
@@ -413,7 +413,7 @@ void decode_program(const Message& source, const WeightLookup& find_weight, Pack
     if (const auto body = bodies.extract(function.name)) {
       decoder.decode_function(body.mapped(), function);
     } else {
-      package.faults.push_back(fmt::format("function {} is described, but missing from the program",
+      package.faults.push_back(format_text("function {} is described, but missing from the program",
                                            quote(function.name)));
     }
   }

@@ -184,7 +184,7 @@ class ProgramEncoder {
     }
     for (const std::string& name : source.outputs) result.bytes(block::kOutputs, name);
     for (const Operation& op : source.operations) {
-      with_place([&] { return fmt::format("{} {}", op.type, quote(op.name)); },
+      with_place([&] { return format_text("{} {}", op.type, quote(op.name)); },
                  [&] { result.message(block::kOperations, encode_operation(op)); });
     }
     return result;
@@ -223,7 +223,7 @@ class ProgramEncoder {
     result.message(value::kType, encode_type(literal.type));
     if (belongs_in_file(literal)) {
       Writer blob;
-      blob.text(blob_value::kFile, fmt::format("{}{}", kModelFolder, kWeightFile));
+      blob.text(blob_value::kFile, format_text("{}{}", kModelFolder, kWeightFile));
       return result.message(value::kBlob, blob.integer(blob_value::kOffset, place(literal)));
     }
     const bool list = literal.type.kind == Type::Kind::kList;
@@ -390,7 +390,7 @@ Writer encode_description(const Package& package, int version) {
   } else {
     require(version >= specification_version(Opset::kCoreML8),
             "a package with several functions, or one not called 'main', needs {}\n"
-            "  help: pass --min-os ios18",
+            "  help: pass ⟦min_os=ios18⟧",
             oldest_os(Opset::kCoreML8));
     for (const Function& function : functions) {
       Writer described;

@@ -19,9 +19,9 @@ std::string element_text(const Type& type) {
   for (const int64_t size : type.shape) sizes.push_back(size_text(size));
   const std::string name =
       type.packed_bits > 0
-          ? fmt::format("{}int{}", is_unsigned(type.dtype) ? "u" : "", type.packed_bits)
+          ? format_text("{}int{}", is_unsigned(type.dtype) ? "u" : "", type.packed_bits)
           : std::string(kDTypeNames[static_cast<int>(type.dtype)]);
-  return fmt::format("{}[{}]", name, join(sizes, ","));
+  return format_text("{}[{}]", name, join(sizes, ","));
 }
 
 }  // namespace
@@ -30,10 +30,10 @@ std::string to_string(const Type& type) {
   switch (type.kind) {
     case Type::Kind::kTensor: return element_text(type);
     case Type::Kind::kString: return "string";
-    case Type::Kind::kState: return fmt::format("state<{}>", element_text(type));
+    case Type::Kind::kState: return format_text("state<{}>", element_text(type));
     case Type::Kind::kList:
-      return fmt::format("list<{}, {}>", element_text(type), size_text(type.length));
-    case Type::Kind::kDictionary: return fmt::format("dict<{}, fp64[]>", element_text(type));
+      return format_text("list<{}, {}>", element_text(type), size_text(type.length));
+    case Type::Kind::kDictionary: return format_text("dict<{}, fp64[]>", element_text(type));
     case Type::Kind::kOther: return "a type that Pippin does not know";
   }
   PIPPIN_UNREACHABLE();

@@ -38,7 +38,7 @@ std::optional<Opset> find_opset(std::string_view name) {
 
 std::string oldest_os(Opset opset) {
   const Release& release = release_of(opset);
-  return fmt::format("iOS {} / macOS {}", release.ios, release.macos);
+  return format_text("iOS {} / macOS {}", release.ios, release.macos);
 }
 
 Opset parse_min_os(std::string_view os) {
@@ -47,8 +47,8 @@ Opset parse_min_os(std::string_view os) {
 
   std::vector<std::string> ios, macos;
   for (const Release& release : kReleases) {
-    ios.push_back(fmt::format("ios{}", release.ios));
-    macos.push_back(fmt::format("macos{}", release.macos));
+    ios.push_back(format_text("ios{}", release.ios));
+    macos.push_back(format_text("macos{}", release.macos));
     if (lower == ios.back() || lower == macos.back()) return release.opset;
   }
   fail("{} is not an OS release that runs ML Programs\n  help: choose from {}, {}", quote(os),

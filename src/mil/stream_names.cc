@@ -13,7 +13,7 @@ constexpr std::string_view kPrefix = "stream_";
 
 std::string name_with_stream(int stream, std::string_view layer) {
   if (stream_in_name(layer) == stream) return std::string(layer);
-  return fmt::format("{}{}_{}", kPrefix, stream, layer);
+  return format_text("{}{}_{}", kPrefix, stream, layer);
 }
 
 std::optional<int> stream_in_name(std::string_view name) {

@@ -37,7 +37,7 @@ Message::Message(const Bytes& file, std::string_view data) : file_(&file) {
     }
     if (size > static_cast<uint64_t>(end - position)) {
       fail_at(start, field.number,
-              fmt::format("needs {} bytes, but only {} are left", size, end - position));
+              format_text("needs {} bytes, but only {} are left", size, end - position));
     }
     field.data = {position, size};
     position += size;

@@ -195,7 +195,7 @@ const char* pippin_placement_report(PippinSession* session) {
       session->report += part.ran_on == Backend::kCpu ? "CPU" : part.delegate;
       if (!part.reason.empty()) {
         session->report +=
-            fmt::format(", not {}: {}", display_name(part.compiled_for), part.reason);
+            format_text(", not {}: {}", display_name(part.compiled_for), part.reason);
       }
       session->report += '\n';
     }

@@ -48,7 +48,7 @@ bool serves(const Variant& variant, const Bindings& bindings) {
 std::string describe_inputs(const Graph& graph, const Bindings& bindings) {
   std::vector<std::string> inputs;
   for (const auto& [name, value] : graph.inputs()) {
-    inputs.push_back(fmt::format("{} {}", quote(name), value.shape().substitute(bindings)));
+    inputs.push_back(format_text("{} {}", quote(name), value.shape().substitute(bindings)));
   }
   return join(inputs);
 }
@@ -59,9 +59,9 @@ std::optional<std::string> find_shapes(const std::vector<NamedValue>& values,
   shapes.clear();
   for (const auto& [name, value] : values) {
     const Shape shape = value.shape().substitute(bindings);
-    if (!shape.is_static()) return fmt::format("the size of {} depends on data", quote(name));
+    if (!shape.is_static()) return format_text("the size of {} depends on data", quote(name));
     if (std::any_of(shape.begin(), shape.end(), [](const Dim& d) { return d.value() <= 0; })) {
-      return fmt::format("{} is empty", quote(name));
+      return format_text("{} is empty", quote(name));
     }
     shapes.push_back(shape.to_ints());
   }
@@ -109,7 +109,7 @@ void DelegateRunner::load(size_t variant) {
     loaded.executable = delegate_.load(graph_, variants_[variant]);
     require(loaded.executable != nullptr, "it returned nothing");
   });
-  if (failure) loaded.failure = fmt::format("{} failed to load it: {}", delegate_.name(), *failure);
+  if (failure) loaded.failure = format_text("{} failed to load it: {}", delegate_.name(), *failure);
 }
 
 std::string DelegateRunner::describe_devices() const {
@@ -166,7 +166,7 @@ std::optional<std::string> DelegateRunner::pass_inputs(std::span<const Tensor> i
     const DType dtype = variants_[variant_].inputs[i].dtype;
     const int64_t limit = variants_[variant_].inputs[i].limit;
     if (limit != 0 && fits(input, dtype) && !is_within(input, limit)) {
-      return fmt::format("its input {} holds a value beyond {}, which may overflow 32 bits",
+      return format_text("its input {} holds a value beyond {}, which may overflow 32 bits",
                          quote(graph_.inputs()[i].name), limit);
     }
     if (input.dtype() == dtype && input.shape() == input_port_shapes_[i]) {
@@ -174,7 +174,7 @@ std::optional<std::string> DelegateRunner::pass_inputs(std::span<const Tensor> i
       continue;
     }
     if (!fits(input, dtype)) {
-      return fmt::format("its input {} holds a value outside the range of {}",
+      return format_text("its input {} holds a value outside the range of {}",
                          quote(graph_.inputs()[i].name), dtype);
     }
     convert_into(port_inputs_[i], input, dtype, input_port_shapes_[i]);
@@ -197,7 +197,7 @@ std::optional<std::string> DelegateRunner::take_outputs(Tensors& outputs) {
     const Ints& shape = output_shapes_[i];
     if (!result.defined() || !has_layout_of(result, output_port_shapes_[i]) ||
         !can_stand_for(result, port_dtype)) {
-      return fmt::format("{} returned {} for {}, which is {}{}", delegate_.name(),
+      return format_text("{} returned {} for {}, which is {}{}", delegate_.name(),
                          result.defined() ? to_string(result) : "nothing", quote(name), port_dtype,
                          output_port_shapes_[i]);
     }
@@ -226,7 +226,7 @@ std::optional<std::string> DelegateRunner::run(std::span<const Tensor> inputs, T
     spares_.recycle(port_inputs_);
   });
   spares_.recycle(port_outputs_);
-  if (failure) return fmt::format("{} failed: {}", delegate_.name(), *failure);
+  if (failure) return format_text("{} failed: {}", delegate_.name(), *failure);
   return refusal;
 }
 

@@ -54,7 +54,7 @@ std::vector<int> ids_of(const std::vector<NamedValue>& values) {
 std::string describe(std::span<const NamedValue> inputs) {
   std::vector<std::string> lines;
   for (const auto& [name, value] : inputs) {
-    lines.push_back(fmt::format("{} {}", quote(name), value.type()));
+    lines.push_back(format_text("{} {}", quote(name), value.type()));
   }
   return lines.empty() ? "no input" : join(lines);
 }
@@ -136,7 +136,7 @@ struct Session::State {
     const Backend backend = placements[partition].compiled_for;
     if (backend == Backend::kCpu) return nullptr;
     if (std::count(options.backends.begin(), options.backends.end(), backend) == 0) {
-      placements[partition].reason = fmt::format("{} is switched off", display_name(backend));
+      placements[partition].reason = format_text("{} is switched off", display_name(backend));
       return nullptr;
     }
     for (const auto& delegate : options.delegates) {
@@ -146,7 +146,7 @@ struct Session::State {
       fall_back(partition, *reason);
       return nullptr;
     }
-    fall_back(partition, fmt::format("there is no {} delegate here", display_name(backend)));
+    fall_back(partition, format_text("there is no {} delegate here", display_name(backend)));
     return nullptr;
   }
 
@@ -325,7 +325,7 @@ struct Session::State {
     for (size_t i = 0; i < function.inputs().size(); ++i) {
       const auto& [name, value] = function.inputs()[i];
       if (value.shape().is_static()) continue;
-      text += fmt::format("\n  input {} was {}", quote(name), arguments[i]);
+      text += format_text("\n  input {} was {}", quote(name), arguments[i]);
     }
     return text;
   }
@@ -339,7 +339,7 @@ struct Session::State {
     state = function.initial_state;
     for (size_t i = 0; i < results.size(); ++i) {
       const Comparison result = compare(function.outputs()[i].name, results[i], test.outputs.at(i));
-      if (!result.ok()) return fmt::format("output {}: {}", quote(result.name), result.problem);
+      if (!result.ok()) return format_text("output {}: {}", quote(result.name), result.problem);
     }
     return std::nullopt;
   }
@@ -347,7 +347,7 @@ struct Session::State {
   // Each back end is tried with all else on the CPU, so that the fault is surely its own.
   void self_check() {
     require(!function.test_cases.empty(),
-            "the self-check needs a bundled case\n  help: compile with --bundle inputs.npz");
+            "the self-check needs a bundled case\n  help: bundle sample inputs when you compile");
     std::set<Backend> backends;
     for (const Step& step : steps) {
       if (step.delegate) backends.insert(backend_of(step));
@@ -359,7 +359,7 @@ struct Session::State {
         if (!fault || !step.delegate || backend_of(step) != backend) continue;
         step.delegate.reset();
         fall_back(step.partition,
-                  fmt::format("{} failed the self-check: {}", step.delegate_name, *fault));
+                  format_text("{} failed the self-check: {}", step.delegate_name, *fault));
       }
     }
     on_trial.reset();

@@ -87,7 +87,7 @@ class Splitter {
     std::unordered_set<std::string> taken;
     const auto claim = [&](Value value, std::string name) {
       if (crosses(value)) return;
-      while (name.empty() || !taken.insert(name).second) name += fmt::format("_{}", value.id());
+      while (name.empty() || !taken.insert(name).second) name += format_text("_{}", value.id());
       names_[value.id()] = std::move(name);
     };
     for (const auto& [name, value] : graph_.inputs()) claim(value, name);

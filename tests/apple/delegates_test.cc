@@ -6,12 +6,12 @@
 #include <filesystem>
 #include <fstream>
 
-#include "analysis/self_test.h"
 #include "base/format.h"
 #include "base/output_file.h"
 #include "compiler/compile.h"
 #include "compiler/shapes.h"
 #include "compiler/summary.h"
+#include "diagnose/self_test.h"
 #include "eval/interpreter.h"
 #include "ir/text.h"
 #include "runtime/apple/coreml_api.h"
@@ -130,14 +130,14 @@ TEST(Bridge, EveryDeclarationMatchesApplesHeaders) {
   for (std::string row; std::getline(table, row);) rows.insert(row.substr(row.find('\t') + 1));
 
   const auto spell = [](apple::OsVersion version) {
-    return fmt::format("{}.{}", version.major_version, version.minor_version);
+    return format_text("{}.{}", version.major_version, version.minor_version);
   };
   for (const apple::Api* api : std::initializer_list<const apple::Api*>{
            &apple::foundation(), &apple::coreml(), &apple::mps()}) {
     for (const apple::Declaration* method : api->declarations()) {
       const std::string arguments = join(std::span(method->types).subspan(1), " ");
       const bool is_dated = method->since.macos != apple::OsVersion();
-      const std::string row = fmt::format(
+      const std::string row = format_text(
           "{}\t{}\t{}\t{}\t{}\t{}", method->owner, method->is_class_method ? '+' : '-',
           method->name, method->types[0], arguments.empty() ? "-" : arguments,
           is_dated ? spell(method->since.macos) + '\t' + spell(method->since.ios) : "?\t?");
@@ -291,7 +291,7 @@ TEST_F(Doubles, TheSelfCheckDropsOnlyADelegateThatIsWrong) {
               "self-check"));
   EXPECT_TRUE(
       refuses([&] { start(compile(kModel, {.backends = {Backend::kMps}}), {.self_check = true}); },
-              "--bundle"));
+              "bundle sample inputs"));
 }
 
 TEST_F(Doubles, CoreMlTakesComputeUnitsAndReportsItsPlan) {

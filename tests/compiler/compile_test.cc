@@ -101,7 +101,7 @@ TEST(CompileProgram, APartitionThatTheSizesDoNotReachHasOneVariant) {
 TEST(CompileProgram, TheFingerprintFollowsTheWeights) {
   const auto fingerprint = [](int seed) {
     const std::string text =
-        fmt::format("input x: f32[1,64]\n output y = matmul(x, f32[64,64] {{random {}}})", seed);
+        format_text("input x: f32[1,64]\n output y = matmul(x, f32[64,64] {{random {}}})", seed);
     return compile(text, {}).partitions()[0].variants.at(0).fingerprint;
   };
   EXPECT_EQ(fingerprint(1), fingerprint(1));
@@ -109,8 +109,8 @@ TEST(CompileProgram, TheFingerprintFollowsTheWeights) {
 }
 
 TEST(CompileProgram, OnlyCoreMlNeedsSizes) {
-  EXPECT_TRUE(refuses([] { compile(kTwoLayers, {}); }, "add --shape x=1x64"));
-  EXPECT_TRUE(refuses([] { compile_package(model_of(kTwoLayers), {}); }, "add --shape x=1x64"));
+  EXPECT_TRUE(refuses([] { compile(kTwoLayers, {}); }, "add ⟦shapes=x=1x64⟧"));
+  EXPECT_TRUE(refuses([] { compile_package(model_of(kTwoLayers), {}); }, "add ⟦shapes=x=1x64⟧"));
   EXPECT_EQ(backends(compile(kTwoLayers, {.backends = {Backend::kCpu}})), "cpu");
 }
 
@@ -154,7 +154,7 @@ TEST(CompileProgram, KeepsNamedOpsAndLayersOnTheCpu) {
   const Summary summary = summarize(program);
   ASSERT_EQ(summary.cuts.size(), 1);
   EXPECT_EQ(summary.cuts[0].sources.at(0).name, "block1.act");
-  EXPECT_EQ(summary.cuts[0].reason, "--cpu-ops 'tanh' keeps it on the CPU");
+  EXPECT_EQ(summary.cuts[0].reason, "⟦cpu_ops='tanh'⟧ keeps it on the CPU");
   EXPECT_NEAR(summary.shares.at(1).arithmetic, 64.0 / (64 + 2 * 64 * 96), 1e-9);
   EXPECT_THAT(to_string(summary), HasSubstr("Core ML   99.5% of the arithmetic, 2 nodes in 2"));
 
@@ -169,17 +169,17 @@ TEST(CompileProgram, KeepsNamedOpsAndLayersOnTheCpu) {
 TEST(CompileProgram, RefusesANameThatMatchesNothing) {
   CompileOptions options = sized({"x=1x64"});
   options.cpu_ops = {"tan"};
-  EXPECT_TRUE(refuses([&] { compile(kTwoLayers, options); }, "--cpu-ops 'tan' matches nothing"));
+  EXPECT_TRUE(refuses([&] { compile(kTwoLayers, options); }, "⟦cpu_ops='tan'⟧ matches nothing"));
   options.cpu_ops = {};
   options.cpu_nodes = {"block"};
-  EXPECT_TRUE(refuses([&] { compile(kTwoLayers, options); }, "--cpu-nodes 'block' matches"));
+  EXPECT_TRUE(refuses([&] { compile(kTwoLayers, options); }, "⟦cpu_nodes='block'⟧ matches"));
 
   const CompiledProgram folded = compile_program(model_of(R"(
       input x: f32[2]
       c = neg(f32[2] {1, 2})
       output y = add(x, c))"),
                                                  {.cpu_ops = {"neg"}});
-  EXPECT_THAT(join(folded.notes), HasSubstr("--cpu-ops 'neg' has no effect"));
+  EXPECT_THAT(join(folded.notes), HasSubstr("⟦cpu_ops='neg'⟧ has no effect"));
 }
 
 TEST(CompileProgram, ListsEveryBlockerWhenTheWholeGraphIsRequired) {
@@ -238,9 +238,9 @@ TEST(CompilePackage, TurnsAnAssertionIntoACheck) {
 
 TEST(CompilePackage, NeverRaisesTheTargetOrIgnoresAPin) {
   Model model = model_of("input x: f32[2]\n output y = neg(x)");
-  EXPECT_TRUE(refuses([&] { compile_package(model.clone(), {.cpu_ops = {"neg"}}); }, "--cpu-ops"));
+  EXPECT_TRUE(refuses([&] { compile_package(model.clone(), {.cpu_ops = {"neg"}}); }, "cpu_ops"));
   model.functions.push_back({.name = "second", .graph = model.functions[0].graph.clone()});
-  EXPECT_TRUE(refuses([&] { compile_package(model.clone(), {}); }, "--min-os ios18"));
+  EXPECT_TRUE(refuses([&] { compile_package(model.clone(), {}); }, "⟦min_os=ios18⟧"));
   const auto compiled = compile_package(model.clone(), {.opset = mil::Opset::kCoreML8});
   EXPECT_EQ(compiled.package.functions.at(1).name, "second");
 }

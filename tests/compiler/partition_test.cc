@@ -27,7 +27,7 @@ Offer refusing(const Graph& graph, const std::set<std::string_view>& ops,
   for (const Node node : graph.nodes()) {
     offer.blockers.emplace_back();
     if (ops.contains(node.op().name()))
-      offer.blockers.back() = fmt::format("no {}", node.op().name());
+      offer.blockers.back() = format_text("no {}", node.op().name());
   }
   return offer;
 }
@@ -39,7 +39,7 @@ std::string describe(const Graph& graph, const Partitions& partitions) {
   for (const Partition& partition : partitions) {
     std::vector<std::string_view> ops;
     for (const int id : partition.nodes) ops.push_back(graph.nodes()[id].op().name());
-    parts.push_back(fmt::format("{}({})", partition.backend, join(ops, " ")));
+    parts.push_back(format_text("{}({})", partition.backend, join(ops, " ")));
   }
   return join(parts, " ");
 }

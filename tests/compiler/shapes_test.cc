@@ -38,7 +38,7 @@ std::string describe(const std::vector<Sizes>& all) {
   for (const Sizes& sizes : all) {
     std::vector<std::string> ranges;
     for (const auto& [symbol, min, max] : sizes) {
-      ranges.push_back(min == max ? std::to_string(min) : fmt::format("{}..{}", min, max));
+      ranges.push_back(min == max ? std::to_string(min) : format_text("{}..{}", min, max));
     }
     lines.push_back(join(ranges, " "));
   }
@@ -72,7 +72,7 @@ TEST(Shapes, SizesPairUpByPositionAndASingleOneServesAll) {
 }
 
 TEST(Shapes, RefusesWhatTheInputsCannotTake) {
-  EXPECT_TRUE(refuses([] { resolve({"ids=128"}); }, "--shape ids=128 does not fit input 'ids'"));
+  EXPECT_TRUE(refuses([] { resolve({"ids=128"}); }, "⟦shapes=ids=128⟧ does not fit input 'ids'"));
   EXPECT_TRUE(refuses([] { resolve({"ids=1x2..600"}); }, "length is from 2 to 512"));
   EXPECT_TRUE(refuses([] { resolve({"image=1x4x8x8"}); }, "f32[1,3,side,side]"));
   EXPECT_TRUE(refuses([] { resolve({"image=1x3x8x9"}); }, "does not fit"));
@@ -85,7 +85,7 @@ TEST(Shapes, RefusesWhatTheInputsCannotTake) {
 TEST(Shapes, ShowsOptionsThatWorkForSizesWithNoBound) {
   const Model model = text_model();
   EXPECT_TRUE(refuses([&] { require_bounded(model.functions[0], resolve({})[0]); },
-                      "add --shape ids=1x2..512 --shape image=1x3x256x256 "));
+                      "add ⟦shapes=ids=1x2..512⟧ ⟦shapes=image=1x3x256x256⟧ "));
   EXPECT_NO_THROW(
       require_bounded(model.functions[0], resolve({"ids=1x2..512", "image=1x3x256x256"})[0]));
 }

@@ -198,7 +198,7 @@ TEST(Kernels, Reductions) {
 
 TEST(Kernels, TopKIsStableAndPutsNanOnTop) {
   const auto top = [](const char* largest) {
-    return results_of(fmt::format(
+    return results_of(format_text(
         "v, i = top_k(f32[5] {{2, nan, 1, 2, 1}}, k=3, largest={})\noutput v\noutput i", largest));
   };
   EXPECT_EQ(top("true")[1].to_ints(), (Ints{1, 0, 3}));
@@ -224,7 +224,7 @@ TEST(Kernels, Pools) {
   // The windows are (pad, -1, -5) and (-5, -2, -2), then in ceil mode (-2, pad, overhang).
   const auto pool = [](const char* name, const char* options) {
     return result_of(
-        fmt::format("{}(f32[1,1,4] {{-1, -5, -2, -2}}, kernel=[3], strides=[2], dilations=[1], "
+        format_text("{}(f32[1,1,4] {{-1, -5, -2, -2}}, kernel=[3], strides=[2], dilations=[1], "
                     "pads_before=[1], pads_after=[1]{})",
                     name, options));
   };
@@ -260,7 +260,7 @@ TEST(ResizeTaps, StayInsideTheAxis) {
 TEST(Kernels, GridSample) {
   // The points are the centre, the right edge of the top row, and two pixels past that edge.
   const auto sample = [](const char* options) {
-    return result_of(fmt::format("grid_sample(f32[1,1,2,2] {{4, 8, 12, 16}}, "
+    return result_of(format_text("grid_sample(f32[1,1,2,2] {{4, 8, 12, 16}}, "
                                  "f32[1,1,3,2] {{0, 0, 1, -0.5, 3, -0.5}}{})",
                                  options))
         .to_ints();

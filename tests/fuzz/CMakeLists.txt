@@ -2,7 +2,7 @@
 # the sources all the same, for the linter.
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(fuzz EXCLUDE_FROM_ALL ${sources})
-target_link_libraries(fuzz PRIVATE pippin_analysis pippin_fmt)
+target_link_libraries(fuzz PRIVATE pippin_present pippin_fmt)
 target_include_directories(fuzz PRIVATE ..)
 set_target_properties(fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 if(PIPPIN_FUZZ)

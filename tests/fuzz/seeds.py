@@ -271,7 +271,7 @@ def labels(_):
 
 
 def logs_and_graphs(_):
-    from analysis.test_explain import END_IDS, PLAN, log_of
+    from diagnose.test_explain import END_IDS, PLAN, log_of
 
     for encoding in ["utf-8", "utf-16"]:
         yield f"{encoding}.log", log_of(END_IDS, PLAN.format(-6)).encode(encoding)

@@ -5,8 +5,8 @@
 #include <cstdlib>
 #include <functional>
 
-#include "analysis/explain/explain.h"
-#include "analysis/load.h"
+#include "diagnose/explain/explain.h"
+#include "driver/load.h"
 #include "eval/interpreter.h"
 #include "frontends/coreml/import.h"
 #include "fuzz/memory.h"
@@ -19,10 +19,15 @@
 #include "ir/text.h"
 #include "mil/package.h"
 #include "mil/rules/check.h"
+#include "present/presenter.h"
 #include "runtime/session.h"
 
 namespace pippin::fuzz {
 namespace {
+
+std::string spell_as_given(std::string_view option, std::span<const std::string>) {
+  return std::string(option);
+}
 
 constexpr double kMaxFlops = 2e5;
 constexpr int64_t kMaxAllocationsInRun = 30'000;
@@ -100,7 +105,7 @@ void try_picture(const Bytes& file) {
 
 void try_text(const Bytes& file) {
   attempt([&] { parse_labels(file.view()); });
-  attempt([&] { to_text(explain_log(file.view())); });
+  attempt([&] { Presenter(spell_as_given).text(explain_log(file.view())); });
   const Function function{.graph = parse_graph(file.view())};
   verify(function.graph);
   to_text(function.graph);
@@ -131,7 +136,7 @@ const Target* target = nullptr;
 extern "C" int LLVMFuzzerInitialize(const int* argc, char*** argv) {
   for (const std::string_view argument : std::span(*argv, *argc)) {
     for (const Target& known : kTargets) {
-      if (argument == fmt::format("--format={}", known.format)) target = &known;
+      if (argument == format_text("--format={}", known.format)) target = &known;
     }
   }
   if (target) return 0;

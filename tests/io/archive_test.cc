@@ -55,7 +55,7 @@ Bytes npy(const std::string& header, const std::string& data, int version = 1) {
 }
 
 Bytes npy_of(std::string_view type, std::string_view shape, const std::string& data) {
-  return npy(fmt::format("{{'descr': {}, 'fortran_order': False, 'shape': {}, }}", type, shape),
+  return npy(format_text("{{'descr': {}, 'fortran_order': False, 'shape': {}, }}", type, shape),
              data);
 }
 

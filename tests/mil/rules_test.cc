@@ -234,8 +234,8 @@ const Case kCases[] = {
 
 constexpr Opset kTarget = Opset::kCoreML8;
 
-bool has(const std::vector<Finding>& findings, std::string_view id, Severity severity) {
-  return std::ranges::any_of(findings, [&](const Finding& finding) {
+bool has(const std::vector<Diagnostic>& findings, std::string_view id, Severity severity) {
+  return std::ranges::any_of(findings, [&](const Diagnostic& finding) {
     return finding.id == id && finding.severity == severity;
   });
 }
@@ -244,22 +244,22 @@ TEST(Rules, EachTripsOnItsPackageAndNotOnANearTwin) {
   for (const Case& test : kCases) {
     SCOPED_TRACE(test.id + ": " + test.program);
     EXPECT_TRUE(has(check_package(test.build(true), kTarget), test.id, test.severity));
-    for (const Finding& finding : check_package(test.build(false), kTarget)) {
+    for (const Diagnostic& finding : check_package(test.build(false), kTarget)) {
       EXPECT_TRUE(finding.id != test.id && finding.severity != kError)
-          << finding.id << ": " << finding.message;
+          << finding.id << ": " << finding.cause;
     }
   }
 }
 
 TEST(Rules, EveryRowOfTheTableHasACase) {
-  std::vector<Finding> found;
+  std::vector<Diagnostic> found;
   for (const Case& test : kCases) {
-    for (const Finding& finding : check_package(test.build(true), kTarget)) {
+    for (const Diagnostic& finding : check_package(test.build(true), kTarget)) {
       if (finding.id == test.id) found.push_back(finding);
     }
   }
   for (const rules::Rule& rule : rules::all_rules()) {
-    const auto from_rule = [&](const Finding& finding) {
+    const auto from_rule = [&](const Diagnostic& finding) {
       return finding.id == rule.id && finding.severity == rule.severity && finding.fix == rule.fix;
     };
     EXPECT_TRUE(std::ranges::any_of(found, from_rule)) << rule.id << ": " << rule.fix;
@@ -273,7 +273,7 @@ TEST(Rules, SurviveAnyOperandBeingMissingOrOfAnotherKind) {
       for (const char* other : {"undefined", "0", "'text'", "int32[0]", "-2147483648,0,-7,99"}) {
         Package package = whole;
         package.functions[0].body.operations.back().inputs[parameter] = {parse_argument(other)};
-        const std::vector<Finding> findings = check_package(package);
+        const std::vector<Diagnostic> findings = check_package(package);
         EXPECT_EQ(has(findings, "broken-structure", kError), other[0] == 'u') << test.program;
       }
     }
@@ -281,12 +281,12 @@ TEST(Rules, SurviveAnyOperandBeingMissingOrOfAnotherKind) {
 }
 
 TEST(Rules, AFindingNamesTheLayerTheCauseTheFixAndTheSource) {
-  const std::vector<Finding> findings = check_package(parse_package(
+  const std::vector<Diagnostic> findings = check_package(parse_package(
       "input x fp16[?,8]; y fp16[?,7] slice_by_index x=x begin=0,1 end=1,2147483647"));
-  const Finding& finding = *std::ranges::find(findings, kError, &Finding::severity);
-  EXPECT_EQ(finding.node, "layer/y");
-  EXPECT_EQ(finding.op_type, "slice_by_index");
-  EXPECT_TRUE(finding.message.starts_with("its end on axis 1 is 2147483647, outside fp16[?,8]"));
+  const Diagnostic& finding = *std::ranges::find(findings, kError, &Diagnostic::severity);
+  EXPECT_EQ(finding.place.node, "layer/y");
+  EXPECT_EQ(finding.place.op_type, "slice_by_index");
+  EXPECT_TRUE(finding.cause.starts_with("its end on axis 1 is 2147483647, outside fp16[?,8]"));
   EXPECT_TRUE(finding.fix.starts_with("clamp"));
   EXPECT_EQ(finding.source, "pytorch/executorch#6663");
 }

@@ -126,7 +126,7 @@ def test_threads_share_a_model():
         ),
         (lambda: pippin.load(scaler())(y=floats(3)), "'x' is missing"),
         (lambda: pippin.load(scaler())(np.array(["a"])), "real numbers"),
-        (lambda: pippin.compile(scaler()), "--shape"),
+        (lambda: pippin.compile(scaler()), "shapes={'x': "),
         (lambda: pippin.compile(FRUIT, precision="fp8"), "'fp8' is not one of"),
     ],
 )

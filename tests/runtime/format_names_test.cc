@@ -17,18 +17,18 @@ namespace {
 using Subjects = std::map<std::string, std::set<std::string>>;
 
 // An attribute's type, and the default that a file without it gets.
-std::string describe(const bool* value) { return fmt::format("bool={}", *value); }
-std::string describe(const std::integral auto* value) { return fmt::format("integer={}", *value); }
-std::string describe(const float* value) { return fmt::format("real={:g}", *value); }
+std::string describe(const bool* value) { return format_text("bool={}", *value); }
+std::string describe(const std::integral auto* value) { return format_text("integer={}", *value); }
+std::string describe(const float* value) { return format_text("real={:g}", *value); }
 std::string describe(const std::string* text) { return "text=" + quote(*text); }
 std::string describe(const Ints* values) { return "integers=" + to_string(*values); }
-std::string describe(const Floats* values) { return fmt::format("reals=[{}]", join(*values, ",")); }
+std::string describe(const Floats* values) { return format_text("reals=[{}]", join(*values, ",")); }
 std::string describe(EnumRef choice) {
-  return fmt::format("choice={}", choice.names[*choice.value]);
+  return format_text("choice={}", choice.names[*choice.value]);
 }
 std::string describe(const Dim* size) { return "size=" + to_string(*size); }
 std::string describe(const Shape* sizes) { return "sizes=" + to_string(*sizes); }
-std::string describe(const Types* types) { return fmt::format("types=[{}]", join(*types, ",")); }
+std::string describe(const Types* types) { return format_text("types=[{}]", join(*types, ",")); }
 std::string describe(const Tensor*) { return "tensor"; }
 std::string describe(const Region*) { return "graph"; }
 
@@ -37,7 +37,7 @@ void add_ops(Subjects& subjects) {
     const Op op(make_op(name).value().info());
     const int inputs = op.info().input_count;
     std::set<std::string>& words = subjects[std::string(op.info().name)];
-    words.insert(inputs < 0 ? "(...)" : fmt::format("({})", inputs));
+    words.insert(inputs < 0 ? "(...)" : format_text("({})", inputs));
     for (const Field& field : op.fields()) {
       const auto describe_any = [](auto value) {
         if constexpr (std::is_pointer_v<decltype(value)>) {
@@ -46,10 +46,10 @@ void add_ops(Subjects& subjects) {
           return describe(value);
         }
       };
-      words.insert(fmt::format("{}:{}", field.name, std::visit(describe_any, field.value)));
+      words.insert(format_text("{}:{}", field.name, std::visit(describe_any, field.value)));
       const EnumRef* choice = std::get_if<EnumRef>(&field.value);
       for (const std::string_view option : choice ? choice->names : EnumNames()) {
-        words.insert(fmt::format("{}.{}", field.name, option));
+        words.insert(format_text("{}.{}", field.name, option));
       }
     }
   }
@@ -59,7 +59,7 @@ template <NamedEnum E>
 std::set<std::string> numbered_names() {
   std::set<std::string> words;
   for (const std::string_view name : enum_names(E{})) {
-    words.insert(fmt::format("{}={}", name, words.size()));
+    words.insert(format_text("{}={}", name, words.size()));
   }
   return words;
 }
@@ -88,7 +88,7 @@ std::string difference(const Subjects& all, Subjects part) {
   std::string lines;
   for (auto [subject, words] : all) {
     for (const std::string& word : part[subject]) words.erase(word);
-    if (!words.empty()) lines += fmt::format("{} {}\n", subject, join(words, " "));
+    if (!words.empty()) lines += format_text("{} {}\n", subject, join(words, " "));
   }
   return lines;
 }

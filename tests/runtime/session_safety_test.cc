@@ -71,10 +71,10 @@ TEST_F(SessionSafety, PartitionsShareTheirMemory) {
   const auto cost = [&](int pairs) {
     std::string text = "input v0: f32[500000]\n";
     for (int i = 0; i < pairs; ++i) {
-      text += fmt::format("d{0} = neg(v{0}) @ \"delegated\"\n v{1} = abs(softmax(d{0}, axis=0))\n",
+      text += format_text("d{0} = neg(v{0}) @ \"delegated\"\n v{1} = abs(softmax(d{0}, axis=0))\n",
                           i, i + 1);
     }
-    Session session = start(partitioned(model_of(text + fmt::format("output v{}", pairs))));
+    Session session = start(partitioned(model_of(text + format_text("output v{}", pairs))));
     const Tensors x = {Tensor::full(DType::kF32, {500000}, 1)};
     return bytes_allocated_by([&] { session.run(x); });
   };
@@ -136,7 +136,7 @@ TEST_F(SessionSafety, AnotherThreadEndsAnEndlessLoop) {
 
 TEST_F(SessionSafety, ALongStraightGraphStopsBetweenItsSteps) {
   std::string text = "input v0: f32[4]\n";
-  for (int i = 0; i < 50; ++i) text += fmt::format("v{} = softmax(v{}, axis=0)\n", i + 1, i);
+  for (int i = 0; i < 50; ++i) text += format_text("v{} = softmax(v{}, axis=0)\n", i + 1, i);
   Session session = start(Program(model_of(text + "output v50")));
   const Tensors x = {tensor("f32[4] {1}")};
   session.run(x);
@@ -146,7 +146,7 @@ TEST_F(SessionSafety, ALongStraightGraphStopsBetweenItsSteps) {
 }
 
 Program table_of(int64_t rows) {
-  return Program(model_of(fmt::format(R"(input i: i64[1]
+  return Program(model_of(format_text(R"(input i: i64[1]
                                          output y = gather(f32[{}] {{random 1}}, i, axis=0))",
                                       rows)));
 }

@@ -36,12 +36,12 @@ Tensors random_inputs(const Graph& graph, uint32_t seed) {
 }
 
 Tensor tensor(std::string_view text) {
-  return *parse_graph(fmt::format("output y = {}", text)).outputs()[0].value.constant();
+  return *parse_graph(format_text("output y = {}", text)).outputs()[0].value.constant();
 }
 
 ::testing::AssertionResult agree(const Tensor& actual, const Tensor& expected, double tolerance) {
   if (type_of(actual) != type_of(expected)) {
-    return ::testing::AssertionFailure() << fmt::format("{} is not {}", actual, expected);
+    return ::testing::AssertionFailure() << format_text("{} is not {}", actual, expected);
   }
   const Tensor wide_actual = actual.cast(DType::kF64);
   const Tensor wide_expected = expected.cast(DType::kF64);
@@ -55,7 +55,7 @@ Tensor tensor(std::string_view text) {
     const bool same = got[i] == want[i] || (std::isnan(got[i]) && std::isnan(want[i]));
     if (!same && !(std::abs(got[i] - want[i]) <= allowed)) {
       return ::testing::AssertionFailure()
-             << fmt::format("element {} of {} is {}, not {}", i, actual, got[i], want[i]);
+             << format_text("element {} of {} is {}, not {}", i, actual, got[i], want[i]);
     }
   }
   if (!is_float(expected.dtype()) && actual.to_ints() != expected.to_ints()) {
@@ -107,7 +107,7 @@ ScratchFolder::~ScratchFolder() {
 }
 
 std::string ScratchFolder::operator/(std::string_view name) const {
-  return fmt::format("{}/{}", path_, name);
+  return format_text("{}/{}", path_, name);
 }
 
 }  // namespace pippin::test

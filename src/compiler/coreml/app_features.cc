@@ -49,15 +49,15 @@ PictureAxes find_picture_axes(const NamedValue& input, Bindings& bindings) {
 
 Value add_pixel_input(Builder& b, const std::string& name, const TensorType& type,
                       const PictureAxes& axes, const PictureOptions& options) {
-  require(std::ranges::count(options.std, 0.0f) == 0, "--std cannot be 0");
+  require(std::ranges::count(options.std, 0.0f) == 0, "⟦std⟧ cannot be 0");
   std::vector<float> factors;
   for (const float deviation : options.std) factors.push_back(1 / deviation);
 
   b.set_source(Source{.name = name + "_pixels", .op_type = "normalization"});
   const Term pixels{b, b.input(name, {DType::kF32, as_image(type.shape, axes)})};
   const Dim channels = pixels.value.dim(1);
-  const Term centred = pixels - per_channel(b, options.mean, channels, "--mean");
-  Value x = centred * per_channel(b, factors, channels, "--std");
+  const Term centred = pixels - per_channel(b, options.mean, channels, "⟦mean⟧");
+  Value x = centred * per_channel(b, factors, channels, "⟦std⟧");
   if (axes.channels > axes.width) x = b.transpose(x, {0, 2, 3, 1});
   return b.cast(b.reshape(x, type.shape), type.dtype);
 }
@@ -71,7 +71,7 @@ std::string add_probabilities(Editor& editor, const mil::Feature& scores, const 
   const auto apply = [&](const char* type, const std::map<std::string, std::string>& inputs,
                          const Ints& shape) {
     const mil::NamedType result =
-        editor.declare(fmt::format("classifier_{}", type), {.shape = shape});
+        editor.declare(format_text("classifier_{}", type), {.shape = shape});
     editor.add(type, inputs, {result});
     return result.name;
   };
@@ -126,7 +126,7 @@ void take_pixels(Function& function, const std::string& input, const PictureOpti
   if (picture == inputs.end()) {
     std::vector<std::string> names;
     for (const NamedValue& other : inputs) names.push_back(quote(other.name));
-    fail("--image names {}, but the inputs are {}", quote(input), join(names));
+    fail("⟦image⟧ names {}, but the inputs are {}", quote(input), join(names));
   }
   Bindings bindings;
   const PictureAxes axes = find_picture_axes(*picture, bindings);
@@ -134,7 +134,7 @@ void take_pixels(Function& function, const std::string& input, const PictureOpti
     if (request.input != input) continue;
     require(std::ssize(request.max) == picture->value.rank() &&
                 (request.max.size() < 4 || request.max[0] == 1),
-            "--shape makes input {} {}, but as an image it must be {}", quote(input), request.max,
+            "⟦shapes⟧ makes input {} {}, but as an image it must be {}", quote(input), request.max,
             picture->value.shape().substitute(bindings));
     request = {input, as_image(request.min, axes), as_image(request.max, axes)};
   }
@@ -167,7 +167,7 @@ std::vector<std::string> distinct_labels(const std::vector<std::string>& labels)
   std::vector<std::string> distinct;
   std::set<std::string> taken;
   for (std::string label : labels) {
-    while (!taken.insert(label).second) label += fmt::format(" ({})", distinct.size());
+    while (!taken.insert(label).second) label += format_text(" ({})", distinct.size());
     distinct.push_back(std::move(label));
   }
   return distinct;
@@ -182,7 +182,7 @@ size_t find_scores(const mil::Function& function, int64_t count) {
     if (is_float(feature.dtype) && contains(feature.shape, count) &&
         element_count(feature.shape) == count)
       return i;
-    others.push_back(fmt::format("{} is {}{}", quote(source.name), source.dtype, source.shape));
+    others.push_back(format_text("{} is {}{}", quote(source.name), source.dtype, source.shape));
   }
   fail(
       "there are {}, but no float output has that many scores: {}\n"

@@ -148,7 +148,7 @@ MilBuilder::Instruction MilBuilder::make_instruction(std::string_view type,
 Vars MilBuilder::op(std::string_view type, const Arguments& arguments, const Types& results) {
   Instruction instruction = make_instruction(type, arguments);
   std::string key(type);
-  for (const auto& [name, id] : instruction.operands) key += fmt::format(" {}={}", name, id);
+  for (const auto& [name, id] : instruction.operands) key += format_text(" {}={}", name, id);
 
   const int first = append(std::move(instruction), results, key);
   Vars values;
@@ -247,7 +247,7 @@ int MilBuilder::emit_dequantized(const Weight& weight, DType dtype, std::string_
   const mil::Literal scale = make_literal(weight.scale, dtype, weight.permutation);
   const mil::Literal zero = make_literal(weight.zero, packed, weight.permutation);
   const std::string key =
-      fmt::format("({} - {}) * {}", identity_of(data), identity_of(zero), identity_of(scale));
+      format_text("({} - {}) * {}", identity_of(data), identity_of(zero), identity_of(scale));
 
   Instruction instruction{.operation = make_dequantization(opset_, data, scale, zero),
                           .role = role};
@@ -315,9 +315,9 @@ std::vector<SourceRef> MilBuilder::finish(mil::Function& function) {
     const bool is_constant = !instruction.role.empty();
     std::string wanted(layer_name(instruction.source, operation.type));
     if (is_constant) {
-      wanted += fmt::format("_{}", instruction.role);
+      wanted += format_text("_{}", instruction.role);
     } else if (!named_layers.insert(wanted).second) {
-      wanted += fmt::format("_{}", operation.type);  // "Add_1" is likely to be another layer.
+      wanted += format_text("_{}", operation.type);  // "Add_1" is likely to be another layer.
     }
 
     for (const auto& [parameter, id] : instruction.operands) {

@@ -31,7 +31,7 @@ void Checks::add(Node assertion, const Var& condition) {
   const Var passed = reduce("reduce_min", flatten(cast(condition, DType::kI32)), {0});
   std::string message = assertion.as<Assert>()->message;
   // One that was read from a package has no source, and its message names the place already.
-  if (!assertion.source().name.empty()) message = fmt::format("{}: {}", assertion, message);
+  if (!assertion.source().name.empty()) message = format_text("{}: {}", assertion, message);
   checks_.push_back({std::move(message), like(passed, 1) - passed});
 }
 

@@ -219,9 +219,9 @@ EnumNames enum_names(WeightFormat) {
 void require_weight_format(WeightFormat format, mil::Opset opset) {
   const bool is_int4 = format == WeightFormat::kInt4;
   const mil::Opset needed = is_int4 ? mil::Opset::kCoreML8 : mil::Opset::kCoreML6;
-  require(opset >= needed, "{} weights need {}, and the target is {}\n  help: add --min-os {}",
-          format, mil::oldest_os(needed), mil::oldest_os(opset),
-          is_int4 ? "ios18, or use --weights palette4" : "ios16");
+  require(opset >= needed, "{} weights need {}, and the target is {}\n  help: add {}", format,
+          mil::oldest_os(needed), mil::oldest_os(opset),
+          is_int4 ? "⟦min_os=ios18⟧, or use ⟦weights=palette4⟧" : "⟦min_os=ios16⟧");
 }
 
 Compression compress_weights(mil::Package& package, WeightFormat format) {

@@ -31,7 +31,7 @@ std::optional<std::string> find_obstacle_to_listing(const Graph& graph,
   }
   if (counts.empty()) return std::nullopt;
   if (std::ranges::max(counts) > kMostEnumeratedShapes) {
-    return fmt::format("Core ML lists at most {} shapes", kMostEnumeratedShapes);
+    return format_text("Core ML lists at most {} shapes", kMostEnumeratedShapes);
   }
   if (counts.size() == 1) return std::nullopt;
   if (opset < mil::Opset::kCoreML8) return "before iOS 18, Core ML lists shapes for one input only";
@@ -50,7 +50,7 @@ void declare_ranges(mil::Feature& feature, const NamedValue& input, const Shape&
       range = {std::min(range.min, sizes[axis]), std::max(range.max, sizes[axis])};
     require(range.max != Dim::kUnbounded,
             "Core ML needs an upper bound for {}, on axis {} of input {}\n"
-            "  help: give the input a size or a range with --shape",
+            "  help: give the input a size or a range with ⟦shapes⟧",
             shape[axis], axis, quote(input.name));
     range.min = std::max<int64_t>(range.min, 1);
     feature.size_ranges.push_back(range);
@@ -81,16 +81,16 @@ bool can_list(const Graph& graph, const std::vector<Bindings>& enumerated, mil::
   return !find_obstacle_to_listing(graph, enumerated, opset);
 }
 
-std::vector<std::string> describe_interface(const Graph& graph,
-                                            const std::vector<Bindings>& enumerated,
-                                            mil::Function& function) {
-  std::vector<std::string> notes;
+Notes describe_interface(const Graph& graph, const std::vector<Bindings>& enumerated,
+                         mil::Function& function) {
+  Notes notes;
   const auto obstacle = enumerated.empty()
                             ? std::nullopt
                             : find_obstacle_to_listing(graph, enumerated, function.opset);
   if (obstacle)
-    notes.push_back(
-        fmt::format("the sizes are declared as a range that covers them: {}", *obstacle));
+    notes.push_back(make_note(
+        "sizes-as-range",
+        format_text("the sizes are declared as a range that covers them: {}", *obstacle)));
 
   const Ints limits = find_input_limits(graph);
   for (size_t i = 0; i < graph.inputs().size(); ++i) {

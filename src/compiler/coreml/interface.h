@@ -17,8 +17,7 @@ bool can_list(const Graph& graph, const std::vector<Bindings>& enumerated, mil::
 
 // Fills in the function's features and source ports. Its inputs and outputs are already named, in
 // the graph's order. Returns what the user should hear about the flexible sizes.
-std::vector<std::string> describe_interface(const Graph& graph,
-                                            const std::vector<Bindings>& enumerated,
-                                            mil::Function& function);
+Notes describe_interface(const Graph& graph, const std::vector<Bindings>& enumerated,
+                         mil::Function& function);
 
 }  // namespace pippin::coreml

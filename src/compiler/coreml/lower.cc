@@ -21,33 +21,36 @@ bool is_empty(Value value) { return value.shape().element_count() == 0; }
 
 Reason find_type_blocker(DType dtype) {
   if (dtype != DType::kU32 && dtype != DType::kU64) return std::nullopt;
-  return fmt::format("Core ML has no type that holds {}", dtype);
+  return format_text("Core ML has no type that holds {}", dtype);
 }
 
 // Messages about layers, each given once with all the layers that it is about.
 class LayerMessages {
  public:
-  void add(std::string_view message, Node node) {
+  void add(std::string_view id, std::string_view message, Node node) {
     const auto [position, is_new] = positions_.try_emplace(std::string(message), entries_.size());
-    if (is_new) entries_.push_back({position->first});
+    if (is_new) entries_.push_back({id, position->first});
     std::vector<std::string>& layers = entries_[position->second].layers;
     const std::string layer = to_string(node);
     if (layers.empty() || layers.back() != layer) layers.push_back(layer);
   }
 
-  std::vector<std::string> lines(size_t most_layers) const {
-    std::vector<std::string> lines;
-    for (const auto& [message, layers] : entries_) {
+  Notes lines(size_t most_layers) const {
+    Notes lines;
+    for (const auto& [id, message, layers] : entries_) {
       const size_t shown = std::min(layers.size(), most_layers);
       const std::string rest =
-          shown < layers.size() ? fmt::format(" and {} more", layers.size() - shown) : "";
-      lines.push_back(fmt::format("{}{}: {}", join(std::span(layers).first(shown)), rest, message));
+          shown < layers.size() ? format_text(" and {} more", layers.size() - shown) : "";
+      lines.push_back({.id = std::string(id),
+                       .place = {.context = join(std::span(layers).first(shown)) + rest},
+                       .cause = message});
     }
     return lines;
   }
 
  private:
   struct Entry {
+    std::string_view id;
     std::string message;
     std::vector<std::string> layers;
   };
@@ -219,7 +222,7 @@ std::vector<std::string> find_interface_blockers(const Graph& graph,
     if (constant && constant->dtype() == DType::kI64 && !fits(*constant, DType::kI32)) {
       reason = "it holds an int64 value beyond Core ML's 32 bits";
     }
-    if (reason) faults.push_back(fmt::format("{} {}: {}", role, quote(edge.name), *reason));
+    if (reason) faults.push_back(format_text("{} {}: {}", role, quote(edge.name), *reason));
   };
   for (const NamedValue& input : graph.inputs()) check("input", input);
   for (const NamedValue& output : graph.outputs()) check("output", output);
@@ -235,10 +238,10 @@ void require_no_blockers(const Graph& graph, const CompileOptions& options,
   constexpr size_t kMostLayersNamed = 8;
   LayerMessages messages;
   for (const Node node : graph.nodes()) {
-    if (blockers[node.id()]) messages.add(*blockers[node.id()], node);
+    if (blockers[node.id()]) messages.add("unsupported", *blockers[node.id()], node);
   }
   std::vector<std::string> faults = find_interface_blockers(graph, options);
-  for (std::string& line : messages.lines(kMostLayersNamed)) faults.push_back(std::move(line));
+  for (const Diagnostic& line : messages.lines(kMostLayersNamed)) faults.push_back(to_string(line));
   require(faults.empty(), "Core ML cannot take all of the model:\n  {}", join(faults, "\n  "));
 }
 
@@ -254,7 +257,7 @@ std::string_view find_risk(Node node, const Bindings& smallest, DType float_type
   }
   for (const Value input : node.inputs()) {
     if (input.constant() && input.constant()->size() * size_of(float_type) > kLargestWeightBytes) {
-      return "a weight of 2 GiB or more has failed to load; --weights makes it smaller";
+      return "a weight of 2 GiB or more has failed to load; ⟦weights⟧ makes it smaller";
     }
   }
   const auto is_empty_when_smallest = [&](Value value) {
@@ -262,13 +265,12 @@ std::string_view find_risk(Node node, const Bindings& smallest, DType float_type
   };
   if (std::ranges::any_of(node.results(), is_empty_when_smallest) &&
       std::ranges::none_of(node.inputs(), is_empty_when_smallest)) {
-    return "the result is empty at the smallest size, where Core ML fails; raise it in --shape";
+    return "the result is empty at the smallest size, where Core ML fails; raise it in ⟦shapes⟧";
   }
   return {};
 }
 
-std::vector<std::string> describe_layers(const Graph& graph,
-                                         const std::vector<NodePrecision>& precision) {
+Notes describe_layers(const Graph& graph, const std::vector<NodePrecision>& precision) {
   constexpr size_t kMostLayersNamed = 3;
   Bindings smallest;
   for (const Dim& symbol : input_symbols(graph))
@@ -276,9 +278,10 @@ std::vector<std::string> describe_layers(const Graph& graph,
   LayerMessages messages;
   for (const Node node : graph.nodes()) {
     const std::string_view risk = find_risk(node, smallest, precision[node.id()].float_type);
-    if (!risk.empty()) messages.add(risk, node);
+    if (!risk.empty()) messages.add("device-risk", risk, node);
     const std::string_view reason = precision[node.id()].reason;
-    if (!reason.empty()) messages.add(fmt::format("kept in fp32, because {}", reason), node);
+    if (!reason.empty())
+      messages.add("kept-in-fp32", format_text("kept in fp32, because {}", reason), node);
   }
   return messages.lines(kMostLayersNamed);
 }
@@ -295,7 +298,7 @@ Reason edge_blocker(const TensorType& type, const CompileOptions&) {
   if (type.shape.element_count() == 0)
     return "it is empty, and Core ML cannot hold an empty tensor";
   if (type.rank() > kMaxMilRank && !type.shape.is_static()) {
-    return fmt::format("it has rank {} and a flexible size, and Core ML's limit is rank {}",
+    return format_text("it has rank {} and a flexible size, and Core ML's limit is rank {}",
                        type.rank(), kMaxMilRank);
   }
   return find_type_blocker(type.dtype);
@@ -309,8 +312,7 @@ Lowering lower(const Graph& graph, const CompileOptions& options,
 
   Lowering lowering = nodes.finish();
   lowering.notes = describe_interface(graph, enumerated, lowering.function);
-  for (std::string& note : describe_layers(graph, precision))
-    lowering.notes.push_back(std::move(note));
+  append(lowering.notes, describe_layers(graph, precision));
   return lowering;
 }
 

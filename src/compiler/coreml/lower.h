@@ -23,7 +23,7 @@ std::optional<std::string> edge_blocker(const TensorType& type, const CompileOpt
 
 struct Lowering {
   mil::Function function;
-  std::vector<std::string> notes;  // Such as the layers kept in fp32, and why.
+  Notes notes;  // Such as the layers kept in fp32, and why.
   // The source of each operation of the function's body; null for a constant.
   std::vector<SourceRef> sources;
 };

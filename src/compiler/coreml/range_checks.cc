@@ -39,7 +39,7 @@ void assert_indices(Builder& b, Node node) {
   Shape lowest;
   for (const Dim& size : sizes) lowest.push_back(0 - size);
   const DType dtype = indices.value.dtype();
-  b.add_results(Assert{fmt::format("an index is out of range for the sizes {}", sizes)},
+  b.add_results(Assert{format_text("an index is out of range for the sizes {}", sizes)},
                 {(indices >= b.dims(lowest, dtype)) & (indices < b.dims(sizes, dtype))});
 }
 
@@ -101,7 +101,7 @@ void assert_narrow_integers(Graph& graph) {
     const Term x{b, value};
     const auto largest = static_cast<double>(limit.magnitude);
     b.add_results(
-        Assert{fmt::format("a value is beyond {}, and may overflow Core ML's 32 bits\n  {}",
+        Assert{format_text("a value is beyond {}, and may overflow Core ML's 32 bits\n  {}",
                            limit.magnitude, kUseProgram)},
         {(x >= -largest) & (x <= largest)});
   }
@@ -114,7 +114,7 @@ void assert_narrow_integers(Graph& graph) {
     // Comparisons alone, since any arithmetic here could be planned in fp16.
     const Term x = Term{b, node.input(0)}.cast(DType::kF32);
     const auto bound = static_cast<double>(largest);
-    b.add_results(Assert{fmt::format(
+    b.add_results(Assert{format_text(
                       "a float of {} or more is cast, and may overflow Core ML's 32 bits\n  {}",
                       largest, kUseProgram)},
                   {((x >= bound) | (x <= -bound)).apply(UnaryKind::kNot)});

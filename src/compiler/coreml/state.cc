@@ -90,22 +90,24 @@ void declare_state(const Function& function, mil::Function& lowered) {
     given.optional = true;
     given.default_value = function.initial_state[i].at(0);
     given.description =
-        fmt::format("State. Leave it out on the first call, and then pass the last {}.", next.name);
-    next.description = fmt::format("State. Pass it as {} on the next call.", given.name);
+        format_text("State. Leave it out on the first call, and then pass the last {}.", next.name);
+    next.description = format_text("State. Pass it as {} on the next call.", given.name);
   }
 }
 
-std::vector<std::string> describe_state(const mil::Package& package) {
-  std::vector<std::string> notes;
+Notes describe_state(const mil::Package& package) {
+  Notes notes;
   for (const mil::Function& function : package.functions) {
     std::vector<std::string> names;
     for (const mil::SourcePort& port : function.source_inputs) {
       if (port.is_state) names.push_back(quote(port.feature));
     }
     if (names.empty()) continue;
-    notes.push_back(fmt::format(
-        "an app leaves out the state {} on its first call, and then feeds it from the last {}",
-        join(names), count_of(std::ssize(names), "output")));
+    notes.push_back(make_note(
+        "state-as-inputs",
+        format_text(
+            "an app leaves out the state {} on its first call, and then feeds it from the last {}",
+            join(names), count_of(std::ssize(names), "output"))));
   }
   return notes;
 }

@@ -17,7 +17,7 @@ void start_state_uniformly(Function& function);
 void declare_state(const Function& function, mil::Function& lowered);
 
 // A note for each function whose state an app has to carry.
-std::vector<std::string> describe_state(const mil::Package& package);
+Notes describe_state(const mil::Package& package);
 
 // Turns declared state, which must be fp16 and start from zero, into the state that Core ML keeps.
 void give_state_to_core_ml(mil::Function& function);

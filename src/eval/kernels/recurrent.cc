@@ -26,7 +26,7 @@ T dot(const T* a, const T* b, int64_t size) {
 }
 
 template <class T>
-T sigmoid(T x) {
+T logistic(T x) {
   return 1 / (1 + std::exp(-x));
 }
 
@@ -51,8 +51,8 @@ class Cell {
     for (int64_t j = 0; j < width_; ++j) {
       if (op_.kind == RecurrentKind::kLstm) {
         cell[j] =
-            sigmoid(gate(x, 2, j)) * cell[j] + sigmoid(gate(x, 0, j)) * std::tanh(gate(x, 3, j));
-        hidden[j] = sigmoid(gate(x, 1, j)) * std::tanh(cell[j]);
+            logistic(gate(x, 2, j)) * cell[j] + logistic(gate(x, 0, j)) * std::tanh(gate(x, 3, j));
+        hidden[j] = logistic(gate(x, 1, j)) * std::tanh(cell[j]);
       } else {
         const T sum = gate(x, 0, j);
         hidden[j] = op_.kind == RecurrentKind::kTanh ? std::tanh(sum) : larger(sum, T{0});
@@ -63,13 +63,13 @@ class Cell {
  private:
   void step_gru(const T* x, T* hidden) {
     for (int64_t j = 0; j < width_; ++j) {
-      reset_[j] = sigmoid(gate(x, 1, j)) * (op_.reset_after ? 1 : previous_[j]);
+      reset_[j] = logistic(gate(x, 1, j)) * (op_.reset_after ? 1 : previous_[j]);
     }
     for (int64_t j = 0; j < width_; ++j) {
       const int64_t row = 2 * width_ + j;
       const T recalled =
           op_.reset_after ? reset_[j] * from_hidden(previous_, row) : from_hidden(reset_, row);
-      const T update = sigmoid(gate(x, 0, j));
+      const T update = logistic(gate(x, 0, j));
       hidden[j] = (1 - update) * std::tanh(from_input(x, row) + recalled) + update * previous_[j];
     }
   }

@@ -273,7 +273,7 @@ void refuse_unknown(const std::map<std::string, std::string>& unknown, std::stri
                     std::string_view help) {
   std::string list;
   for (const auto& [type, layer] : unknown) {
-    list += fmt::format("\n  {}, first in {}", quote(type), quote(layer));
+    list += format_text("\n  {}, first in {}", quote(type), quote(layer));
   }
   require(unknown.empty(), "it uses {} that Pippin does not read:{}\n  help: {}",
           count_of(std::ssize(unknown), noun), list, help);

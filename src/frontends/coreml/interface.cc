@@ -14,7 +14,7 @@
 namespace pippin::coreml {
 namespace {
 
-using Kind = mil::Feature::Kind;
+using FeatureKind = mil::Feature::Kind;
 
 // The sizes that one axis of an input can have.
 mil::Feature::SizeRange allowed_sizes(const mil::Feature& feature, size_t axis) {
@@ -31,8 +31,9 @@ mil::Feature::SizeRange allowed_sizes(const mil::Feature& feature, size_t axis) 
 }
 
 TensorType input_type(const mil::Feature& feature, mil::UniqueNames& symbols) {
-  if (feature.kind == Kind::kInt64 || feature.kind == Kind::kDouble) return {feature.dtype, {}};
-  require(feature.kind == Kind::kArray || feature.kind == Kind::kImage,
+  if (feature.kind == FeatureKind::kInt64 || feature.kind == FeatureKind::kDouble)
+    return {feature.dtype, {}};
+  require(feature.kind == FeatureKind::kArray || feature.kind == FeatureKind::kImage,
           "Pippin takes arrays and images as inputs, not text, dictionaries or sequences");
   const std::vector<Ints>& choices = feature.enumerated_shapes;
   const size_t rank = !feature.size_ranges.empty() ? feature.size_ranges.size()
@@ -51,7 +52,7 @@ TensorType input_type(const mil::Feature& feature, mil::UniqueNames& symbols) {
     shape.push_back(
         min == max
             ? Dim(min)
-            : Dim::symbol(symbols.claim(fmt::format("{}_{}", feature.name, axis)), min, max));
+            : Dim::symbol(symbols.claim(format_text("{}_{}", feature.name, axis)), min, max));
   }
   return {feature.dtype, shape};
 }
@@ -75,7 +76,7 @@ void require_enumerated_shapes(Builder& b, const mil::Function& function,
       rows[i].insert(rows[i].end(), choices[i].begin(), choices[i].end());
     }
     actual = concat(actual, shape);
-    wanted.push_back(fmt::format("{} with shape {}", quote(feature.name), join(choices, " or ")));
+    wanted.push_back(format_text("{} with shape {}", quote(feature.name), join(choices, " or ")));
   }
   if (rows.empty()) return;
 
@@ -124,9 +125,9 @@ void require_fit(Term x, DType to, const std::string& name, int64_t limit) {
   const double high = limit > 0 ? limit : is_float(to) ? exact : highest_value(to);
   const double low = limit > 0 || is_float(to) ? -high : lowest_value(to);
   if (!is_integer(from) || highest_value(from) <= high) return;
-  const std::string message = fmt::format(
+  const std::string message = format_text(
       "input {} has a value outside [{}, {}], so it cannot cross into Core ML as {}\n"
-      "  help: compile to a .pippin program with --backend cpu",
+      "  help: compile to a .pippin program with ⟦backends=cpu⟧",
       quote(name), static_cast<int64_t>(low), static_cast<int64_t>(high), to);
   const Value fits = lowest_value(from) < low ? (x >= low) & (x <= high) : x <= high;
   const SourceRef input = x.builder.source();
@@ -234,7 +235,7 @@ void add_outputs(Builder& b, const mil::Function& function, const FeatureValues&
             quote(feature.name));
     b.set_source(Source{.name = feature.name, .op_type = "output"});
     const Value value = results.at(feature.name);
-    return feature.kind == Kind::kArray ? b.cast(value, feature.dtype) : value;
+    return feature.kind == FeatureKind::kArray ? b.cast(value, feature.dtype) : value;
   };
   if (!uses_source_ports(function, interface)) {
     for (const mil::Feature& feature : function.output_features) {

@@ -31,7 +31,7 @@ class Survey {
     if (missing_.empty()) return;
     std::string list;
     for (const auto& [op, nodes] : missing_) {
-      list += fmt::format("\n  {}: {}, such as {}", printable(op),
+      list += format_text("\n  {}: {}, such as {}", printable(op),
                           count_of(std::ssize(nodes), "node"), quote(nodes.front()));
     }
     fail(
@@ -78,7 +78,7 @@ class InputSymbols {
     const bool repeated = std::any_of(shape.begin(), shape.begin() + axis,
                                       [&](const DeclaredDim& dim) { return dim.symbol == name; });
     if (name.empty() || name == "?" || name == "None" || name == "-1" || repeated) {
-      return make(fmt::format("{}_{}", input.name.substr(0, kMaxLength), axis));
+      return make(format_text("{}_{}", input.name.substr(0, kMaxLength), axis));
     }
     const auto [entry, is_new] = named_.try_emplace(name);
     if (is_new) entry->second = make(name.substr(0, kMaxLength));
@@ -95,7 +95,7 @@ class InputSymbols {
       name += is_digit(c) || ('a' <= c && c <= 'z') || ('A' <= c && c <= 'Z') ? c : '_';
     }
     if (is_digit(name[0]) || name[0] == '_') name.insert(0, "dim");
-    while (const int uses = uses_[name]++) name += fmt::format("_{}", uses + 1);
+    while (const int uses = uses_[name]++) name += format_text("_{}", uses + 1);
     return Dim::symbol(name);
   }
 
@@ -123,8 +123,10 @@ TensorType input_type(const ValueInfo& input, InputSymbols& symbols, Context& co
     const int64_t size = (*input.shape)[axis].size.value_or(-1);
     require(size >= -1, "axis {} has the negative size {}", axis, size);
     if (size == 0) {
-      context.note(fmt::format("input {} declares size 0 on axis {}, which is taken as dynamic",
-                               quote(input.name), axis));
+      context.note(
+          make_note("zero-size-input",
+                    format_text("input {} declares size 0 on axis {}, which is taken as dynamic",
+                                quote(input.name), axis)));
     }
     if (size > 0) fixed_sizes.push_back(size);
     type.shape.push_back(size > 0 ? Dim(size) : symbols.for_axis(input, axis));
@@ -153,7 +155,8 @@ Ints declared_sizes(const std::vector<DeclaredDim>& shape) {
 int64_t default_opset(const ModelProto& proto, Context& context) {
   const auto found = proto.opsets.find("");
   if (found == proto.opsets.end()) {
-    if (proto.opsets.empty()) context.note("the file names no opset, so it is read as opset 1");
+    if (proto.opsets.empty())
+      context.note(make_note("no-opset", "the file names no opset, so it is read as opset 1"));
     return 1;
   }
   // An opset may change what an operator means while its attributes stay the same.

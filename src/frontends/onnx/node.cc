@@ -40,8 +40,9 @@ OnnxNode::OnnxNode(const NodeProto& proto, Scope& scope)
 
 int64_t OnnxNode::opset() const { return scope_.opset(); }
 
-void OnnxNode::note(std::string_view text) const {
-  scope_.context().note(fmt::format("{}: {}", *scope_.source_of(proto_), text));
+void OnnxNode::note(Diagnostic note) const {
+  note.place.context = to_string(*scope_.source_of(proto_));
+  scope_.context().note(std::move(note));
 }
 
 void OnnxNode::check_limits() const { scope_.context().check_limits(); }

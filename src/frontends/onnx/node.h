@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "base/diagnostic.h"
 #include "base/require.h"
 #include "ir/builder.h"
 
@@ -41,8 +42,8 @@ class OnnxNode {
  public:
   OnnxNode(const NodeProto& proto, Scope& scope);
 
-  int64_t opset() const;  // Of the default domain.
-  void note(std::string_view text) const;
+  int64_t opset() const;             // Of the default domain.
+  void note(Diagnostic note) const;  // Adds this node as its place.
 
   int input_count() const { return static_cast<int>(inputs_.size()); }
   const Datum& datum(int index);

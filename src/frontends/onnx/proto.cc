@@ -130,7 +130,7 @@ ValueInfo parse_value_info(Encoded message) {
 
 // The file's own fields are kept under keys that start "onnx.", beside the author's entries.
 void keep(Metadata* metadata, const char* field, std::string_view value) {
-  if (metadata && !value.empty()) (*metadata)[fmt::format("onnx.{}", field)] = value;
+  if (metadata && !value.empty()) (*metadata)[format_text("onnx.{}", field)] = value;
 }
 
 GraphProto parse_graph(Encoded message, int depth, Metadata* metadata) {
@@ -192,7 +192,7 @@ std::string_view NodeProto::label() const {
 }
 
 std::string NodeProto::qualified_op() const {
-  return fmt::format("{}{}{}", domain, domain.empty() ? "" : ".", op_type);
+  return format_text("{}{}{}", domain, domain.empty() ? "" : ".", op_type);
 }
 
 const FunctionProto* ModelProto::function_called_by(const NodeProto& node) const {

@@ -12,7 +12,7 @@ namespace {
 constexpr int kNoNode = -1;  // Produces the inputs and initializers.
 
 std::string describe(const NodeProto& node) {
-  return fmt::format("node {} ({})", quote(node.label()), printable(node.op_type));
+  return format_text("node {} ({})", quote(node.label()), printable(node.op_type));
 }
 
 class Scheduler {

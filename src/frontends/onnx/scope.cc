@@ -32,7 +32,7 @@ std::string user_line(std::string_view trace) {
     const std::string_view path = trace.substr(0, end);
     trace.remove_prefix(end + kLine.size());
     if (path.find("/torch/") != std::string_view::npos) continue;
-    location = fmt::format("{}:{}", path.substr(path.find_last_of("/\\") + 1),
+    location = format_text("{}:{}", path.substr(path.find_last_of("/\\") + 1),
                            trace.substr(0, trace.find_first_not_of("0123456789")));
   }
   return location;
@@ -40,10 +40,10 @@ std::string user_line(std::string_view trace) {
 
 }  // namespace
 
-void Context::note(std::string text) {
+void Context::note(Diagnostic note) {
   constexpr size_t kMaxNotes = 20;
-  if (notes.size() < kMaxNotes && std::count(notes.begin(), notes.end(), text) == 0) {
-    notes.push_back(std::move(text));
+  if (notes.size() < kMaxNotes && std::count(notes.begin(), notes.end(), note) == 0) {
+    notes.push_back(std::move(note));
   }
 }
 
@@ -138,7 +138,7 @@ std::optional<Data> Scope::import_node(const NodeProto& proto) {
 void Scope::call(const FunctionProto& function, OnnxNode& n) {
   const auto opset = function.opsets.find("");
   Frame frame{.opset = opset == function.opsets.end() ? frame_.opset : opset->second,
-              .prefix = fmt::format("{}{}/", frame_.prefix, n.proto_.label())};
+              .prefix = format_text("{}{}/", frame_.prefix, n.proto_.label())};
   for (const Attribute& attribute : function.defaults)
     frame.attributes[attribute.name] = &attribute;
   for (OnnxNode::NamedAttribute& attribute : n.attributes_) {

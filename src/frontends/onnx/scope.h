@@ -18,9 +18,9 @@ struct Context {
   int64_t nodes_left;
   int depth = 0;
   bool too_deep = false;
-  std::vector<std::string> notes;
+  Notes notes;
 
-  void note(std::string text);
+  void note(Diagnostic note);
   void check_limits() const;
 };
 

@@ -67,7 +67,7 @@ void FieldReader::expect(const char* name, uint32_t wire_type) {
   name_ = name;
   unread_ = false;
   if (wire_type_ != wire_type) {
-    corrupt(fmt::format("has wire type {} where {} is expected", wire_type_, wire_type));
+    corrupt(format_text("has wire type {} where {} is expected", wire_type_, wire_type));
   }
 }
 
@@ -85,7 +85,7 @@ uint64_t FieldReader::varint(size_t end) {
 
 Encoded FieldReader::take(uint64_t size) {
   const size_t left = message_.bytes.size() - position_;
-  if (size > left) corrupt(fmt::format("needs {} bytes, but only {} are left", size, left));
+  if (size > left) corrupt(format_text("needs {} bytes, but only {} are left", size, left));
   const Encoded part{message_.bytes.substr(position_, size), message_.offset + position_};
   position_ += size;
   return part;
@@ -98,13 +98,13 @@ Encoded FieldReader::payload() {
     case kFixed64: return take(8);
     case kDelimited: return take(varint(message_.bytes.size()));
     case kFixed32: return take(4);
-    default: corrupt(fmt::format("has the unknown wire type {}", wire_type_));
+    default: corrupt(format_text("has the unknown wire type {}", wire_type_));
   }
 }
 
 void FieldReader::corrupt(const std::string& cause) const {
-  const std::string field = name_     ? fmt::format("field '{}'", name_)
-                            : number_ ? fmt::format("field {}", number_)
+  const std::string field = name_     ? format_text("field '{}'", name_)
+                            : number_ ? format_text("field {}", number_)
                                       : "a field";
   fail(
       "the file is truncated or corrupt at byte {}: {} of {} {}\n"

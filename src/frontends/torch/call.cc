@@ -23,7 +23,7 @@ Operand parse_default(std::string_view text) {
 
 template <class Read>
 decltype(auto) read_argument(const Call& call, std::string_view name, const Read& read) {
-  return with_place([&] { return fmt::format("argument '{}'", name); },
+  return with_place([&] { return format_text("argument '{}'", name); },
                     [&]() -> decltype(auto) { return read(call[name]); });
 }
 

@@ -60,8 +60,8 @@ void collect_leaves(Structure& node, const std::string& path, std::string_view s
   if (node.kind == Structure::Kind::kTensor) leaves.push_back({&node, name});
   for (size_t i = 0; i < node.children.size(); ++i) {
     Structure& child = node.children[i];
-    std::string child_path = path.empty() ? child.key : fmt::format("{}.{}", path, child.key);
-    if (child.key.empty()) child_path = fmt::format("{}.{}", name, i);
+    std::string child_path = path.empty() ? child.key : format_text("{}.{}", path, child.key);
+    if (child.key.empty()) child_path = format_text("{}.{}", name, i);
     collect_leaves(child, child_path, stem, leaves);
   }
 }
@@ -75,7 +75,7 @@ std::string to_json(const Operand& value) {
   if (!value.is_real()) return number != 0 ? "true" : "false";
   if (std::isnan(number)) return "NaN";
   if (std::isinf(number)) return number > 0 ? "Infinity" : "-Infinity";
-  const std::string digits = fmt::format("{}", number);
+  const std::string digits = format_text("{}", number);
   return digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
 }
 
@@ -93,7 +93,7 @@ Structure keyed_by_parameter(Structure call, const std::vector<std::string>& nam
   const size_t count = inputs.children.size();
   for (size_t i = 0; i < count; ++i) {
     std::string& key = inputs.children[i].key;
-    key = count == 1 ? "input" : fmt::format("input.{}", i);
+    key = count == 1 ? "input" : format_text("input.{}", i);
     if (names.size() >= count) key = names[i];
   }
   for (Structure& keyword : call.children[1].children) {
@@ -118,7 +118,7 @@ std::vector<std::string> name_leaves(std::optional<Structure>& structure, std::s
   for (size_t i = 0; i < leaves.size(); ++i) {
     if (!is_tensor[i]) leaves[i].node->kind = Structure::Kind::kNone;
     std::string name = leaves[i].name;
-    while (!taken.insert(name).second) name += fmt::format("_{}", i);
+    while (!taken.insert(name).second) name += format_text("_{}", i);
     names.push_back(std::move(name));
   }
   return names;
@@ -155,15 +155,16 @@ void add_written_inputs(Builder& b, const std::vector<NamedValue>& written, Func
     b.output(name, value);
     whole.children.push_back({.key = input});
     model.notes.push_back(
-        fmt::format("the model writes to its input {}, whose new value is the output {}",
-                    quote(input), quote(name)));
+        make_note("written-input",
+                  format_text("the model writes to its input {}, whose new value is the output {}",
+                              quote(input), quote(name))));
   }
   function.output_structure = std::move(whole);
 }
 
 void add_fixed_argument(Model& model, const Function& function, std::string_view name,
                         const Operand& value, std::optional<bool> is_optional) {
-  model.metadata[fmt::format("pippin.fixed.{}.{}", function.name, name)] = fmt::format(
+  model.metadata[format_text("pippin.fixed.{}.{}", function.name, name)] = format_text(
       R"({{"value": {}, "optional": {}}})", to_json(value), is_optional.value_or(value.is_none()));
 }
 

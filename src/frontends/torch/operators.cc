@@ -31,7 +31,7 @@ const std::unordered_map<std::string_view, Operator>& operator_table() {
 std::optional<Operator> find_entry(const std::string& name, std::string_view overload) {
   const auto& table = operator_table();
   const bool is_default = overload.empty() || overload == "default";
-  const auto found = table.find(is_default ? name : fmt::format("{}.{}", name, overload));
+  const auto found = table.find(is_default ? name : format_text("{}.{}", name, overload));
   return found == table.end() ? std::nullopt : std::optional(found->second);
 }
 
@@ -70,7 +70,7 @@ std::optional<Operator> find_operator(std::string_view target) {
   const std::vector<std::string_view> parts = split_list(target, '.');
   if (parts.size() < 2 || parts.size() > 3) return std::nullopt;
   const std::string name =
-      parts[0] == "aten" ? std::string(parts[1]) : fmt::format("{}::{}", parts[0], parts[1]);
+      parts[0] == "aten" ? std::string(parts[1]) : format_text("{}::{}", parts[0], parts[1]);
   const std::string_view overload = parts.size() == 3 ? parts[2] : "";
 
   if (const std::optional<Operator> op = find_entry(name, overload)) return op;
@@ -94,7 +94,7 @@ std::vector<std::string> operator_schemas() {
     if (name.find('.') == std::string::npos) name += ".default";
     const size_t colons = name.find("::");
     name = colons == std::string::npos ? "aten." + name : name.replace(colons, 2, ".");
-    schemas.push_back(fmt::format("{}({})", name, op.importer->parameters));
+    schemas.push_back(format_text("{}({})", name, op.importer->parameters));
   }
   std::ranges::sort(schemas);
   return schemas;
@@ -117,7 +117,7 @@ void MissingOperators::refuse_if_any(std::string_view help) const {
   std::string list;
   for (const auto& [target, uses] : uses_) {
     const Source& first = uses.first;
-    list += fmt::format("\n  {}: {}, first in {}", printable(target), count_of(uses.count, "use"),
+    list += format_text("\n  {}: {}, first in {}", printable(target), count_of(uses.count, "use"),
                         quote(first.name));
     if (!first.location.empty()) list += " at " + printable(first.location);
     list += why_missing(target);
@@ -131,7 +131,7 @@ std::string user_location(std::string_view path, std::string_view line) {
                            path.find("-packages/torch/") != std::string_view::npos ||
                            path.find("/torch/fx/") != std::string_view::npos;
   if (is_pytorchs) return "";
-  return fmt::format("{}:{}", path.substr(path.find_last_of("/\\") + 1), line);
+  return format_text("{}:{}", path.substr(path.find_last_of("/\\") + 1), line);
 }
 
 void check_recorded_type(const Variable& tensor, DType dtype, const Ints& sizes) {

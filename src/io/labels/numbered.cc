@@ -12,7 +12,6 @@ namespace {
 
 constexpr int64_t kMaxNumber = 1'000'000;
 constexpr size_t kMaxTitleLines = 5;
-constexpr size_t npos = std::string_view::npos;
 
 struct Layout {
   std::string_view separator;
@@ -36,7 +35,7 @@ std::optional<Numbered> split(std::string_view line, const Layout& layout) {
   }
   const size_t at =
       layout.number_first ? line.find(layout.separator) : line.rfind(layout.separator);
-  if (at == npos) return std::nullopt;
+  if (at == std::string_view::npos) return std::nullopt;
   const std::string_view before = line.substr(0, at);
   const std::string_view after = line.substr(at + layout.separator.size());
   const std::optional<int64_t> number = as_number(unquoted(layout.number_first ? before : after));
@@ -54,7 +53,7 @@ Reading read_as(const Lines& lines, const Layout& layout) {
   Reading reading;
   for (size_t i = 0; i < lines.size(); ++i) {
     const std::string_view line = trimmed(lines[i]);
-    if (line.find_first_not_of(",;") == npos || line.starts_with("# ")) continue;
+    if (line.find_first_not_of(",;") == std::string_view::npos || line.starts_with("# ")) continue;
     ++reading.line_count;
     if (std::optional<Numbered> entry = split(line, layout)) {
       reading.classes.push_back(*std::move(entry));
@@ -84,10 +83,11 @@ bool is_numbering(const Reading& reading, const Layout& layout) {
 
 // In "0,tench, Tinca tinca" the second comma is the name's; in "0,/m/1,cat" nothing says so.
 void require_one_column(const std::vector<Numbered>& classes, const Layout& layout) {
-  if (layout.separator.find_first_of(",;\t|") == npos || classes.size() < 2) return;
+  if (layout.separator.find_first_of(",;\t|") == std::string_view::npos || classes.size() < 2)
+    return;
   const auto has_columns = [&](const Numbered& each) {
     const size_t at = each.name.find(layout.separator);
-    return at != npos && each.name[at + 1] != ' ';
+    return at != std::string_view::npos && each.name[at + 1] != ' ';
   };
   require(!std::ranges::all_of(classes, has_columns),
           "this table has several columns but no header that says which holds the names: {}\n"

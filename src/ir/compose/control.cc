@@ -10,7 +10,7 @@ namespace pippin {
 namespace {
 
 Region finish_region(Builder& b, const Values& results) {
-  for (size_t i = 0; i < results.size(); ++i) b.output(fmt::format("result{}", i), results[i]);
+  for (size_t i = 0; i < results.size(); ++i) b.output(format_text("result{}", i), results[i]);
   b.graph().remove_dead_nodes();
   return std::make_shared<Graph>(std::move(b.graph()));
 }
@@ -119,7 +119,7 @@ Values build_loop(Builder& b, Value limit, Value go_on, const Values& carried,
     const Value iteration = inner.input("iteration", {DType::kI64, {}});
     Values state;
     for (const TensorType& type : types) {
-      state.push_back(inner.input(fmt::format("carried{}", state.size()), type));
+      state.push_back(inner.input(format_text("carried{}", state.size()), type));
     }
     Values results = body(inner, iteration, state);
     require(results.size() > carried.size(), "the body has too few results");

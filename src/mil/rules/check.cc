@@ -20,18 +20,18 @@ const std::vector<rules::Rule>& rules::all_rules() {
   return table;
 }
 
-EnumNames enum_names(Severity) {
-  static constexpr std::string_view kNames[] = {"error", "warning", "note"};
-  return kNames;
-}
-
-std::vector<Finding> check_package(const Package& package, std::optional<Opset> target) {
+std::vector<Diagnostic> check_package(const Package& package, std::optional<Opset> target) {
   using namespace rules;
-  std::vector<Finding> findings;
+  std::vector<Diagnostic> findings;
   const auto report = [&](const Rule& rule, const std::string& function, Cause cause) {
-    findings.push_back({std::string(rule.id), rule.severity, std::move(cause.node),
-                        std::move(cause.op_type), std::move(cause.message), std::string(rule.fix),
-                        std::string(rule.source), function});
+    findings.push_back({.id = std::string(rule.id),
+                        .severity = rule.severity,
+                        .place = {.function = function,
+                                  .node = std::move(cause.node),
+                                  .op_type = std::move(cause.op_type)},
+                        .cause = std::move(cause.message),
+                        .fix = std::string(rule.fix),
+                        .source = std::string(rule.source)});
   };
 
   for (const Rule& rule : all_rules()) {

@@ -6,35 +6,14 @@
 #include <string_view>
 #include <vector>
 
+#include "base/diagnostic.h"
 #include "mil/program.h"
 
 namespace pippin::mil {
 
-enum class Severity : uint8_t {
-  kError,    // It breaks a rule of the format or of Core ML's compiler.
-  kWarning,  // It is valid, but has been reported to fail, to go wrong or to be slow.
-  kNote,
-};
-EnumNames enum_names(Severity);
-
-struct Finding {
-  std::string id;
-  Severity severity = Severity::kError;
-  std::string node;     // The layer or the feature; empty if this is about the whole model.
-  std::string op_type;  // The layer's type, or "input", "output" or "state".
-  std::string message;
-  std::string fix;
-  std::string source;  // Where the behaviour was reported or is documented.
-  std::string function;
-
-  bool is_about_an_edge() const {
-    return op_type == "input" || op_type == "output" || op_type == "state";
-  }
-};
-
 // Applies every rule; a broken package is no obstacle. It reads no weight of a convolution or a
 // matrix product. `target` is the newest opset of the oldest OS that has to load the package.
-std::vector<Finding> check_package(const Package& package, std::optional<Opset> target = {});
+std::vector<Diagnostic> check_package(const Package& package, std::optional<Opset> target = {});
 
 // "iOS 17 / macOS 14". Empty if the package is newer than any release that Pippin knows.
 std::string oldest_os(const Package& package);

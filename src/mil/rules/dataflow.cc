@@ -128,7 +128,7 @@ void Dataflow::add_step(const Operation& op) {
         found->second->users.push_back(&step);
       } else {
         step.operands[parameter].push_back(&absent());
-        step.faults.push_back(fmt::format("its {} is {}, which nothing before it defines",
+        step.faults.push_back(format_text("its {} is {}, which nothing before it defines",
                                           quote(parameter), quote(argument.name)));
       }
     }

@@ -90,33 +90,33 @@ std::string misdescribed(const Edge& edge) {
   const Type& type = edge.value.type;
   const bool double_for_float = feature.dtype == DType::kF64 && is_float(type.dtype);
   if (feature.dtype != type.dtype && !double_for_float) {
-    return fmt::format("it is described as {}, but the program has {}",
+    return format_text("it is described as {}, but the program has {}",
                        Type{.dtype = feature.dtype, .shape = feature.shape}, type);
   }
   if (edge.is_output()) return {};
 
   std::vector<Ints> shapes = feature.enumerated_shapes;
   if (!shapes.empty() && std::ranges::count(shapes, feature.shape) == 0) {
-    return fmt::format("its default shape {} is not among its enumerated ones", feature.shape);
+    return format_text("its default shape {} is not among its enumerated ones", feature.shape);
   }
   shapes.push_back(feature.shape);
   for (const Ints& shape : shapes) {
     if (!shapes_differ(shape, type.shape)) continue;
-    return fmt::format("it is described with shape {}, but the program has {}", shape, type);
+    return format_text("it is described with shape {}, but the program has {}", shape, type);
   }
   if (feature.size_ranges.empty()) return {};
   if (feature.size_ranges.size() != type.shape.size()) {
-    return fmt::format("it is {}, but has {}", type,
+    return format_text("it is {}, but has {}", type,
                        count_of(std::ssize(feature.size_ranges), "size range"));
   }
   for (size_t axis = 0; axis < type.shape.size(); ++axis) {
     const auto [min, max] = feature.size_ranges[axis];
     const int64_t size = feature.shape[axis];
     if (size < min || (0 <= max && max < size)) {
-      return fmt::format("its default size {} on axis {} is outside {}..{}", size, axis, min, max);
+      return format_text("its default size {} on axis {} is outside {}..{}", size, axis, min, max);
     }
     if (min != max && type.shape[axis] != kUnknownSize) {
-      return fmt::format("axis {} is described as flexible, but the program has {}", axis, type);
+      return format_text("axis {} is described as flexible, but the program has {}", axis, type);
     }
   }
   return {};
@@ -135,7 +135,7 @@ std::string scalar_output(const Edge& edge) {
 std::string illegal_name(const Edge& edge) {
   const std::string& name = edge.feature.name;
   if (is_identifier(name) && !is_reserved(name)) return {};
-  return fmt::format("this name is {}",
+  return format_text("this name is {}",
                      is_reserved(name) ? "a reserved word" : "not an identifier");
 }
 
@@ -155,14 +155,14 @@ std::optional<Opset> first_opset_for(DType dtype) {
 std::string unsupported_type(const Edge& edge) {
   if (!edge.is_array()) return {};
   const std::optional<Opset> since = first_opset_for(edge.value.type.dtype);
-  if (!since) return fmt::format("it is {}, and Core ML has no such array", edge.value.type);
+  if (!since) return format_text("it is {}, and Core ML has no such array", edge.value.type);
   if (specification_version(*since) <= edge.subject.package.specification_version) return {};
-  return fmt::format("it is {}, and such an array needs {}", edge.value.type, oldest_os(*since));
+  return format_text("it is {}, and such an array needs {}", edge.value.type, oldest_os(*since));
 }
 
 std::string narrowed(const Edge& edge) {
   if (!edge.source || size_of(edge.source->dtype) < 8) return {};
-  return fmt::format("it is {} in the source model and {} in the package", edge.source->dtype,
+  return format_text("it is {} in the source model and {} in the package", edge.source->dtype,
                      edge.feature.dtype);
 }
 
@@ -191,7 +191,7 @@ std::string contradicted_shape(const Edge& edge) {
       !shapes_differ(described, edge.value.type.shape)) {
     return {};
   }
-  return fmt::format("it is described as {}, but the program gives {}", described, edge.value.type);
+  return format_text("it is described as {}, but the program gives {}", described, edge.value.type);
 }
 
 std::string overly_specific_shape(const Edge& edge) {
@@ -199,7 +199,7 @@ std::string overly_specific_shape(const Edge& edge) {
       edge.value.is_static() || !contradicted_shape(edge).empty()) {
     return {};
   }
-  return fmt::format("it is described as {}, but the program gives {}, which varies",
+  return format_text("it is described as {}, but the program gives {}, which varies",
                      edge.feature.shape, edge.value.type);
 }
 
@@ -207,7 +207,7 @@ std::string range_from_zero(const Edge& edge) {
   const auto& ranges = edge.feature.size_ranges;
   const auto found = std::ranges::find(ranges, 0, &Feature::SizeRange::min);
   if (!edge.is_input() || found == ranges.end()) return {};
-  return fmt::format("axis {} may be 0, and a call with an empty input fails",
+  return format_text("axis {} may be 0, and a call with an empty input fails",
                      found - ranges.begin());
 }
 
@@ -215,7 +215,7 @@ std::string unbounded_range(const Edge& edge) {
   const auto& ranges = edge.feature.size_ranges;
   const auto found = std::ranges::find_if(ranges, [](auto range) { return range.max < 0; });
   if (!edge.is_input() || found == ranges.end()) return {};
-  return fmt::format(
+  return format_text(
       "axis {} has no upper bound, which Apple's converter refuses for an ML Program",
       found - ranges.begin());
 }
@@ -224,18 +224,18 @@ std::string enumeration_limits(const Edge& edge) {
   const size_t count = edge.feature.enumerated_shapes.size();
   if (!edge.is_input() || count <= 1) return {};
   if (count > kMaxEnumeratedShapes) {
-    return fmt::format("it has {} shapes, and the limit is {}", count, kMaxEnumeratedShapes);
+    return format_text("it has {} shapes, and the limit is {}", count, kMaxEnumeratedShapes);
   }
   const Feature& first =
       *std::ranges::find_if(edge.subject.function.input_features,
                             [](const Feature& f) { return f.enumerated_shapes.size() > 1; });
   if (&first == &edge.feature) return {};
   if (edge.subject.package.specification_version < specification_version(Opset::kCoreML8)) {
-    return fmt::format("{} has enumerated shapes too, and two such inputs need {}",
+    return format_text("{} has enumerated shapes too, and two such inputs need {}",
                        quote(first.name), oldest_os(Opset::kCoreML8));
   }
   if (count == first.enumerated_shapes.size()) return {};
-  return fmt::format("it has {} shapes and {} has {}, but they pair up by position", count,
+  return format_text("it has {} shapes and {} has {}, but they pair up by position", count,
                      quote(first.name), first.enumerated_shapes.size());
 }
 
@@ -246,13 +246,13 @@ std::string unsupported_state(const Edge& edge) {
   }
   if (edge.value.type.dtype == DType::kF16 && edge.value.is_static() && !edge.is_flexible())
     return {};
-  return fmt::format("it is {}, but state must be fp16 with a fixed shape", edge.value.type);
+  return format_text("it is {}, but state must be fp16 with a fixed shape", edge.value.type);
 }
 
 std::string odd_state_width(const Edge& edge) {
   const int64_t width = edge.value.dim(-1);
   if (!edge.is_state() || width == kUnknownSize || width % kStateWidthMultiple == 0) return {};
-  return fmt::format(
+  return format_text(
       "its last size is {}; state whose width is not a multiple of {} has failed "
       "when the Neural Engine was allowed",
       width, kStateWidthMultiple);
@@ -261,7 +261,7 @@ std::string odd_state_width(const Edge& edge) {
 std::string ranged_input(const Edge& edge) {
   const auto varies = [](Feature::SizeRange range) { return range.min != range.max; };
   if (!edge.is_input() || std::ranges::none_of(edge.feature.size_ranges, varies)) return {};
-  return fmt::format("away from its default shape {}, the model may leave the Neural Engine",
+  return format_text("away from its default shape {}, the model may leave the Neural Engine",
                      edge.feature.shape);
 }
 
@@ -273,7 +273,7 @@ constexpr std::string_view kInferShapes =
     "leave the output's shape undescribed; `pippin compile` infers it";
 constexpr std::string_view kFlexibleInputsGuide = "coremltools guide, Flexible Input Shapes";
 
-constexpr Rule kRules[] = {
+constexpr Rule kInterfaceRules[] = {
     {.id = "interface-mismatch", .on_function = unmatched_features, .fix = kDescribeAgain},
     {.id = "interface-mismatch", .on_function = each_edge<misdescribed>, .fix = kDescribeAgain},
     {.id = "rank0-io",
@@ -303,7 +303,7 @@ constexpr Rule kRules[] = {
      .fix = "keep its values within 32 bits; Pippin's runtime checks integers on each call"},
     {.id = "no-input-model",
      .on_function = no_inputs,
-     .fix = "compute the result once and ship it, or raise `--min-os`",
+     .fix = "compute the result once and ship it, or raise ⟦min_os⟧",
      .source = "apple/coremltools#2684"},
     {.id = "symbolic-int-edge",
      .severity = Severity::kNote,
@@ -327,7 +327,7 @@ constexpr Rule kRules[] = {
     {.id = "flexible-shape-limits",
      .severity = Severity::kWarning,
      .on_function = each_edge<unbounded_range>,
-     .fix = "give it a bound, as in `--shape NAME=1x1..512`",
+     .fix = "give it a bound, as in ⟦shapes=NAME=1x1..512⟧",
      .source = kFlexibleInputsGuide},
     {.id = "state-limits",
      .on_function = each_edge<unsupported_state>,
@@ -340,12 +340,12 @@ constexpr Rule kRules[] = {
     {.id = "ane-flexible-shapes",
      .severity = Severity::kWarning,
      .on_function = each_edge<ranged_input>,
-     .fix = "list fixed sizes with several `--shape` options, or set the infrequent-reshape hint",
+     .fix = "list several fixed sizes with ⟦shapes⟧, or set the infrequent-reshape hint",
      .source = "apple/coremltools#2370"},
 };
 
 }  // namespace
 
-std::span<const Rule> interface_rules() { return kRules; }
+std::span<const Rule> interface_rules() { return kInterfaceRules; }
 
 }  // namespace pippin::mil::rules

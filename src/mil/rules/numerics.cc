@@ -17,7 +17,7 @@ std::string overflowing_constant(const Step& step) {
     for (const double number : values[0]->numbers()) {
       // 65520 is where rounding first goes to infinity.
       if (std::abs(number) < 65520 || std::isnan(number)) continue;
-      return fmt::format(
+      return format_text(
           "its constant '{}' holds {:g}, beyond fp16's range; a fully masked "
           "row then gives NaN",
           printable(parameter), number);
@@ -47,7 +47,7 @@ std::string half_coordinates(const Step& step) {
   constexpr int64_t kLargestSafeSize = 1024;
   const int64_t size = std::max(step["x"].dim(-1), step["x"].dim(-2));
   if (!step["coordinates"].is(DType::kF16) || size <= kLargestSafeSize) return {};
-  return fmt::format("fp16 coordinates cannot tell apart all {} positions", size);
+  return format_text("fp16 coordinates cannot tell apart all {} positions", size);
 }
 
 std::string large_epsilon(const Step& step) {
@@ -63,7 +63,7 @@ std::string short_indices(const Step& step) {
   if (!cast || !(*cast)["x"].is(DType::kI32) || size_of(indices.type.dtype) >= 4) return {};
   const int64_t size = step["x"].dim(step["axis"].int_at(0, 0));
   if (size != kUnknownSize && size - 1 <= highest_value(indices.type.dtype)) return {};
-  return fmt::format("its indices are narrowed to {}, which may not reach the end of the axis",
+  return format_text("its indices are narrowed to {}, which may not reach the end of the axis",
                      indices.type.dtype);
 }
 
@@ -77,7 +77,7 @@ void half_precision_across_releases(const Subject& subject, Causes& causes) {
   }
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kNumericsRules[] = {
     {.id = "fp16-constant-overflow",
      .severity = Severity::kWarning,
      .on_step = overflowing_constant,
@@ -123,12 +123,12 @@ constexpr Rule kRules[] = {
     {.id = "os-dependent-result",
      .severity = Severity::kNote,
      .on_function = half_precision_across_releases,
-     .fix = "compare with known results on the oldest OS; `compile --bundle` stores some",
+     .fix = "compare with known results on the oldest OS; ⟦bundle⟧ stores some",
      .source = "microsoft/onnxruntime#32569"},
 };
 
 }  // namespace
 
-std::span<const Rule> numerics_rules() { return kRules; }
+std::span<const Rule> numerics_rules() { return kNumericsRules; }
 
 }  // namespace pippin::mil::rules

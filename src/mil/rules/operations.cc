@@ -21,7 +21,7 @@ std::string slice_out_of_range(const Step& step) {
     const int64_t limit = size == kUnknownSize ? kOpenBound : size;
     const auto masked = [&](const char* mask) { return step[mask].int_at(axis, 0) != 0; };
     const auto complaint = [&](std::string_view what, int64_t value) {
-      return fmt::format(
+      return format_text(
           "its {} on axis {} is {}, outside {}, so loading fails with \"Invalid "
           "values in {}_ids\"",
           what, axis, value, x.type, what);
@@ -49,7 +49,7 @@ int64_t indexed_size(const Step& step, size_t index) {
 std::string negative_constant_index(const Step& step) {
   if (step.opset < Opset::kCoreML7) return {};
   for (const int64_t index : step["indices"].ints()) {
-    if (index < 0) return fmt::format("it has the index {}, which is undefined from iOS 17", index);
+    if (index < 0) return format_text("it has the index {}, which is undefined from iOS 17", index);
   }
   return {};
 }
@@ -59,7 +59,7 @@ std::string constant_index_too_large(const Step& step) {
   for (size_t i = 0; i < indices.size(); ++i) {
     const int64_t size = indexed_size(step, i);
     if (size == kUnknownSize || (-size <= indices[i] && indices[i] < size)) continue;
-    return fmt::format("it has the index {} for an axis of size {}", indices[i], size);
+    return format_text("it has the index {} for an axis of size {}", indices[i], size);
   }
   return {};
 }
@@ -70,7 +70,7 @@ std::string unguarded_index(const Step& step) {
     indices = &(*indices->producer)["x"];
   }
   if (step.opset < Opset::kCoreML7 || !indices->is_input) return {};
-  return fmt::format(
+  return format_text(
       "its indices come straight from the input {}, and from iOS 17 a negative one "
       "is undefined",
       quote(indices->name));
@@ -82,7 +82,7 @@ std::string integer_linear(const Step& step) {
 
 std::string vector_product(const Step& step) {
   if (step["x"].rank() != 1 && step["y"].rank() != 1) return {};
-  return fmt::format("it multiplies {} by {}; a rank-1 operand has given wrong shapes and crashes",
+  return format_text("it multiplies {} by {}; a rank-1 operand has given wrong shapes and crashes",
                      step["x"].type, step["y"].type);
 }
 
@@ -96,7 +96,7 @@ std::string unsupported_padding(const Step& step) {
   if (mode != "reflect" && mode != "replicate") return {};
   const Value& x = step["x"];
   if (x.is_tensor() && !is_float(x.type.dtype)) {
-    return fmt::format("{} padding takes only floats, not {}", mode, x.type);
+    return format_text("{} padding takes only floats, not {}", mode, x.type);
   }
   const Ints pad = step["pad"].ints();
   const int64_t axes = std::ssize(pad) / 2;
@@ -105,10 +105,10 @@ std::string unsupported_padding(const Step& step) {
     const int64_t amount = std::max(pad[2 * i], pad[2 * i + 1]), size = x.dim(i - axes);
     padded += amount > 0;
     if (mode == "reflect" && size != kUnknownSize && amount >= size) {
-      return fmt::format("it reflects by {} on an axis of size {}", amount, size);
+      return format_text("it reflects by {} on an axis of size {}", amount, size);
     }
   }
-  return padded > 2 ? fmt::format("it pads {} axes, and {} padding takes two at most", padded, mode)
+  return padded > 2 ? format_text("it pads {} axes, and {} padding takes two at most", padded, mode)
                     : "";
 }
 
@@ -117,12 +117,12 @@ std::string uneven_transposed_padding(const Step& step) {
   for (size_t i = 0; i < axes.size(); ++i) {
     const WindowAxis& axis = axes[i];
     if (axis.pad_before != axis.pad_after) {
-      return fmt::format("its pads {} are unequal, which has shifted the output",
+      return format_text("its pads {} are unequal, which has shifted the output",
                          step["pad"].ints());
     }
     const int64_t natural = (axis.input - 1) * axis.stride + axis.span() - 2 * axis.pad_before;
     if (const int64_t size = step["output_shape"].int_at(i + 2, natural); size != natural) {
-      return fmt::format(
+      return format_text(
           "its output_shape turns a size of {} into {}, which has shifted the output", natural,
           size);
     }
@@ -172,7 +172,7 @@ std::string norm_or_prelu_rank(const Step& step) {
   const std::vector<double> slopes = step["alpha"].numbers();
   const bool uniform = std::ranges::adjacent_find(slopes, std::not_equal_to()) == slopes.end();
   if (uniform || (rank != 3 && rank != 5)) return {};
-  return fmt::format("with a slope for each channel at rank {}, it fails Apple's own tests", rank);
+  return format_text("with a slope for each channel at rank {}, it fails Apple's own tests", rank);
 }
 
 std::string reflected_resample(const Step& step) {
@@ -185,7 +185,7 @@ std::string reflected_resample(const Step& step) {
 
 std::string dynamic_attention_mask(const Step& step) {
   if (step["attn_mask"].is_static()) return {};
-  return fmt::format("its mask {} has a flexible shape, which has failed", step["attn_mask"].type);
+  return format_text("its mask {} has a flexible shape, which has failed", step["attn_mask"].type);
 }
 
 std::string batched_attention(const Step& softmax) {
@@ -198,7 +198,7 @@ std::string batched_attention(const Step& softmax) {
           softmax.result().users, [](const Step* user) { return user->op.type == "matmul"; })) {
     return {};
   }
-  return fmt::format(
+  return format_text(
       "matmul, bias, softmax and matmul at batch {} has given wrong values on the "
       "GPU under macOS 26.2",
       batch);
@@ -217,7 +217,7 @@ constexpr Rule defect(std::string_view id, std::string (*check)(const Step&),
 constexpr std::string_view kWrapIndices =
     "add the axis's size to negative indices first, as `pippin compile` does";
 
-constexpr Rule kRules[] = {
+constexpr Rule kOperationsRules[] = {
     {.id = "slice-end-out-of-range",
      .on_step = slice_out_of_range,
      .op_types = "slice_by_index slice_by_size slice_update",
@@ -276,6 +276,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> operation_rules() { return kRules; }
+std::span<const Rule> operation_rules() { return kOperationsRules; }
 
 }  // namespace pippin::mil::rules

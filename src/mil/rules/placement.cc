@@ -54,7 +54,7 @@ void unplaced_arithmetic(const Subject& subject, Causes& causes) {
   }
   if (single > 0.01 * total) {
     causes.push_back(
-        {fmt::format("about {:.0f}% of the arithmetic is fp32, which the Neural Engine "
+        {format_text("about {:.0f}% of the arithmetic is fp32, which the Neural Engine "
                      "does not run; this layer has the most",
                      100 * single / total),
          heaviest->layer(), heaviest->op.type});
@@ -73,7 +73,7 @@ std::string flexible_layer_norm(const Step& step) {
   return "with a flexible shape it has left the Neural Engine, even for enumerated sizes";
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kPlacementRules[] = {
     {.id = "ane-unplaced-ops",
      .severity = Severity::kNote,
      .on_function = unplaced_arithmetic,
@@ -89,13 +89,13 @@ constexpr Rule kRules[] = {
      .severity = Severity::kWarning,
      .on_step = flexible_layer_norm,
      .op_types = "layer_norm",
-     .fix = "compile a .pippin program, which holds a fixed-size variant for each `--shape`",
+     .fix = "compile a .pippin program, which holds a fixed-size variant for each size in ⟦shapes⟧",
      .source = "apple/coremltools#1909"},
 };
 
 }  // namespace
 
-std::span<const Rule> placement_rules() { return kRules; }
+std::span<const Rule> placement_rules() { return kPlacementRules; }
 
 }  // namespace pippin::mil::rules
 

@@ -19,7 +19,7 @@ std::string expect_result(const Step& step, const Ints& shape, DType dtype) {
   const Value& result = step.result();
   if (!result.is_tensor() || !step.faults.empty()) return {};
   if (result.is(dtype) && !shapes_differ(result.type.shape, shape)) return {};
-  return fmt::format("it declares {}, but its operands give {}", result.type,
+  return format_text("it declares {}, but its operands give {}", result.type,
                      Type{.dtype = dtype, .shape = shape});
 }
 
@@ -44,7 +44,7 @@ std::string elementwise(const Step& step) {
   const Value &x = step["x"], &y = step["y"];
   if (!x.is_tensor() || !y.is_tensor()) return {};
   const std::optional<Ints> shape = broadcast(x.type.shape, y.type.shape);
-  if (!shape) return fmt::format("{} and {} do not broadcast", x.type, y.type);
+  if (!shape) return format_text("{} and {} do not broadcast", x.type, y.type);
   const bool compares = step.is_any_of("equal not_equal greater greater_equal less less_equal");
   return expect_result(step, *shape, compares ? DType::kBool : x.type.dtype);
 }
@@ -58,7 +58,7 @@ std::string reshape(const Step& step) {
   const Value &x = step["x"], &result = step.result();
   if (!x.is_tensor() || !result.is_tensor()) return {};
   if (x.is_static() && result.is_static() && x.element_count() != result.element_count()) {
-    return fmt::format("{} cannot become {}", x.type, result.type);
+    return format_text("{} cannot become {}", x.type, result.type);
   }
   Ints shape = step["shape"].ints();
   for (int64_t& size : shape) size = size > 0 ? size : kUnknownSize;
@@ -71,7 +71,7 @@ std::string transpose(const Step& step) {
   if (perm.empty() || !x.is_tensor()) return {};
   for (int64_t& axis : perm) axis += axis < 0 ? x.rank() : 0;
   if (perm.size() != x.rank() || !is_permutation(perm)) {
-    return fmt::format("{} does not permute the axes of {}", perm, x.type);
+    return format_text("{} does not permute the axes of {}", perm, x.type);
   }
   return expect_result(step, permuted(x.type.shape, perm), x.type.dtype);
 }
@@ -87,7 +87,7 @@ std::string concat(const Step& step) {
   bool known = true;
   for (const Value* part : step.operands.at("values")) {
     if (shapes_differ(part->type.shape, shape)) {
-      return fmt::format("{} and {} cannot be joined on axis {}", first.type, part->type, axis);
+      return format_text("{} and {} cannot be joined on axis {}", first.type, part->type, axis);
     }
     known = known && part->dim(axis) != kUnknownSize;
     total += part->dim(axis);
@@ -107,7 +107,7 @@ std::string product(const Step& step) {
   };
   std::optional<Ints> shape = broadcast(batch(x), batch(y));
   if (!shape || differ(x.dim(x_inner), y.dim(y_inner))) {
-    return fmt::format("{} cannot be multiplied by {}", x.type, y.type);
+    return format_text("{} cannot be multiplied by {}", x.type, y.type);
   }
   shape->push_back(x.dim(x_inner == -1 ? -2 : -1));
   shape->push_back(y.dim(y_inner == -1 ? -2 : -1));
@@ -124,14 +124,14 @@ std::string window(const Step& step) {
   if (weight.is_tensor() &&
       (weight.rank() != x.rank() || groups < 1 ||
        (x.dim(1) > 0 && (x.dim(1) % groups != 0 || differ(x.dim(1) / groups, weight.dim(1)))))) {
-    return fmt::format("the weight {} with {} does not fit the input {}", weight.type,
+    return format_text("the weight {} with {} does not fit the input {}", weight.type,
                        count_of(groups, "group"), x.type);
   }
   if (!step["ceil_mode"].int_at(0, 0)) {
     const std::vector<WindowAxis> axes = window_axes(step);
     for (size_t i = 0; i < axes.size(); ++i) {
       if (axes[i].travel() < 0)
-        return fmt::format("its window is larger than the input {}", x.type);
+        return format_text("its window is larger than the input {}", x.type);
       shape[i + 2] = axes[i].outputs();
     }
   }
@@ -143,7 +143,7 @@ std::string rank_too_high(const Step& step) {
     // The tables and scales of a compressed weight are exempt.
     if (step.is_constant() && std::ranges::all_of(result->users, &Step::is_constant)) continue;
     if (result->rank() > kMaxDeviceRank) {
-      return fmt::format("its result {} has rank {}, and Core ML's limit is {}", result->type,
+      return format_text("its result {} has rank {}, and Core ML's limit is {}", result->type,
                          result->rank(), kMaxDeviceRank);
     }
   }
@@ -154,7 +154,7 @@ void input_rank_too_high(const Subject& subject, Causes& causes) {
   for (const NamedType& input : subject.function.inputs) {
     if (input.type.shape.size() <= kMaxDeviceRank) continue;
     causes.push_back(
-        {fmt::format("it is {}, and Core ML's limit is rank {}", input.type, kMaxDeviceRank),
+        {format_text("it is {}, and Core ML's limit is rank {}", input.type, kMaxDeviceRank),
          input.name, "input"});
   }
 }
@@ -162,7 +162,7 @@ void input_rank_too_high(const Subject& subject, Causes& causes) {
 std::string empty_result(const Step& step) {
   for (const Value* result : step.results) {
     if (result->is_tensor() && !result->is_constant && contains(result->type.shape, 0)) {
-      return fmt::format("its result {} is empty, which makes the call fail", result->type);
+      return format_text("its result {} is empty, which makes the call fail", result->type);
     }
   }
   return {};
@@ -176,14 +176,14 @@ std::string may_be_empty(const Step& step) {
 std::string reshape_with_zero(const Step& step) {
   const Ints shape = step["shape"].ints();
   if (!contains(shape, 0)) return {};
-  return fmt::format("its shape {} has a 0, which Core ML may not read as \"keep this size\"",
+  return format_text("its shape {} has a 0, which Core ML may not read as \"keep this size\"",
                      shape);
 }
 
 std::string too_wide(const Step& step) {
   for (int axis = 2; axis < step["x"].rank(); ++axis) {
     if (step["x"].dim(axis) <= kMaxTextureSize) continue;
-    return fmt::format("its input {} is over {} on axis {}, which has failed to load on the GPU",
+    return format_text("its input {} is over {} on axis {}, which has failed to load on the GPU",
                        step["x"].type, kMaxTextureSize, axis);
   }
   return {};
@@ -194,7 +194,7 @@ std::string too_heavy(const Step& step) {
   const int bits =
       weight.type.packed_bits ? weight.type.packed_bits : 8 * size_of(weight.type.dtype);
   if (weight.element_count() * bits / 8 < 0x1p31) return {};
-  return fmt::format("the weight {} takes 2 GiB or more, which has failed to load", weight.type);
+  return format_text("the weight {} takes 2 GiB or more, which has failed to load", weight.type);
 }
 
 constexpr Rule declares(std::string (*check)(const Step&), std::string_view op_types) {
@@ -207,7 +207,7 @@ constexpr Rule declares(std::string (*check)(const Step&), std::string_view op_t
 constexpr std::string_view kMergeAxes =
     "`pippin compile` merges the axes that move together; or reshape to rank 5 in the model";
 
-constexpr Rule kRules[] = {
+constexpr Rule kShapesRules[] = {
     declares(like_input,
              "abs acos asin atan atanh batch_norm cast ceil clamped_relu clip cos cosh cumsum elu "
              "erf exp exp2 floor gelu identity instance_norm inverse l2_norm layer_norm leaky_relu "
@@ -264,6 +264,6 @@ bool shapes_differ(const Ints& a, const Ints& b) {
   return !std::ranges::equal(a, b, [](int64_t x, int64_t y) { return !differ(x, y); });
 }
 
-std::span<const Rule> shape_rules() { return kRules; }
+std::span<const Rule> shape_rules() { return kShapesRules; }
 
 }  // namespace pippin::mil::rules

@@ -11,7 +11,7 @@ namespace pippin::mil::rules {
 namespace {
 
 std::string needs(std::string_view what, Opset since, Opset actual) {
-  return fmt::format("{} needs {} ({}), but the function is {}", what, since, oldest_os(since),
+  return format_text("{} needs {} ({}), but the function is {}", what, since, oldest_os(since),
                      actual);
 }
 
@@ -29,7 +29,7 @@ void package_faults(const Package& package, std::optional<Opset>, Causes& causes
     if (function.unknown_opset.empty() &&
         package.specification_version < specification_version(function.opset)) {
       causes.push_back(
-          {fmt::format("{} needs specification version {}, but the model states {}", function.opset,
+          {format_text("{} needs specification version {}, but the model states {}", function.opset,
                        specification_version(function.opset), package.specification_version)});
     }
   }
@@ -59,7 +59,7 @@ void older_format(const Package& package, std::optional<Opset>, Causes& causes) 
 void opset_too_new(const Package& package, std::optional<Opset> target, Causes& causes) {
   for (const Function& function : package.functions) {
     if (function.unknown_opset.empty()) continue;
-    causes.push_back({fmt::format("no release up to {} has the opset {}", oldest_os(kNewestOpset),
+    causes.push_back({format_text("no release up to {} has the opset {}", oldest_os(kNewestOpset),
                                   quote(function.unknown_opset))});
     return;
   }
@@ -68,10 +68,10 @@ void opset_too_new(const Package& package, std::optional<Opset> target, Causes& 
     if (!package.neural_network) version = std::max(version, specification_version(function.opset));
   }
   if (version > specification_version(kNewestOpset)) {
-    causes.push_back({fmt::format("no release up to {} reads specification version {}",
+    causes.push_back({format_text("no release up to {} reads specification version {}",
                                   oldest_os(kNewestOpset), version)});
   } else if (target && version > specification_version(*target)) {
-    causes.push_back({fmt::format("the model needs {}, so it will not load on {}",
+    causes.push_back({format_text("the model needs {}, so it will not load on {}",
                                   oldest_os(package), oldest_os(*target))});
   }
 }
@@ -86,7 +86,7 @@ void several_functions(const Package& package, std::optional<Opset>, Causes& cau
 std::string unknown_op(const Step& step) {
   // An app supplies a custom layer's code.
   if (!signatures_of(step.op.type).empty() || step.op.type == "custom_layer") return {};
-  return fmt::format("no opset up to {} has the op {}", kNewestOpset, quote(step.op.type));
+  return format_text("no opset up to {} has the op {}", kNewestOpset, quote(step.op.type));
 }
 
 // The first later version of the op that has this parameter, or null.
@@ -133,11 +133,11 @@ std::string wrong_parameters(const Step& step) {
   for (const auto& [name, values] : step.operands) {
     const Parameter* parameter = signature->find(name);
     if (!parameter && !introduction_of(step, name) && step.op.inputs.contains(std::string(name))) {
-      return fmt::format("{} has no parameter {}", step.op.type, quote(name));
+      return format_text("{} has no parameter {}", step.op.type, quote(name));
     }
     if (parameter && parameter->must_be_constant && step.faults.empty() &&
         !std::ranges::all_of(values, &Value::is_constant)) {
-      return fmt::format("its {} must be a constant, but is computed", quote(name));
+      return format_text("its {} must be a constant, but is computed", quote(name));
     }
   }
   return {};
@@ -150,7 +150,7 @@ std::string omits_what_core_ml_demands(const Step& step) {
                : "";
   }
   for (const std::string_view name : {"strides", "dilations"}) {
-    if (!step.has(name)) return fmt::format("it leaves out '{}', which Core ML demands", name);
+    if (!step.has(name)) return format_text("it leaves out '{}', which Core ML demands", name);
   }
   return {};
 }
@@ -159,7 +159,7 @@ std::string omits_defaults(const Step& step) {
   if (step.is_any_of("conv conv_transpose") && !omits_what_core_ml_demands(step).empty()) return {};
   const std::vector<std::string> missing = omitted(step, Parameter::Presence::kDefaulted);
   if (missing.empty()) return {};
-  return fmt::format("it leaves out {}; Core ML does not supply every default", join(missing));
+  return format_text("it leaves out {}; Core ML does not supply every default", join(missing));
 }
 
 std::string wrong_operand_types(const Step& step) {
@@ -171,21 +171,21 @@ std::string wrong_operand_types(const Step& step) {
     if (parameter.types.empty() || value.type.kind == Type::Kind::kOther) continue;
     const std::string type = element_type(value);
     if (std::ranges::count(parameter.types, type) == 0) {
-      return fmt::format("its '{}' is {}, but in {} it must be one of {}", parameter.name, type,
+      return format_text("its '{}' is {}, but in {} it must be one of {}", parameter.name, type,
                          step.opset, join(parameter.types));
     }
     if (parameter.type_variable.empty()) continue;
     const std::string_view first =
         first_with_variable.emplace(parameter.type_variable, parameter.name).first->second;
     if (element_type(step[first]) != type) {
-      return fmt::format("its '{}' is {} and its '{}' is {}, but they must have the same type",
+      return format_text("its '{}' is {} and its '{}' is {}, but they must have the same type",
                          first, element_type(step[first]), parameter.name, type);
     }
   }
   if (!step.has("values")) return {};
   for (const Value* part : step.operands.at("values")) {
     if (step.faults.empty() && element_type(*part) != element_type(step["values"])) {
-      return fmt::format("it joins {} with {}", step["values"].type, part->type);
+      return format_text("it joins {} with {}", step["values"].type, part->type);
     }
   }
   return {};
@@ -194,14 +194,14 @@ std::string wrong_operand_types(const Step& step) {
 std::string computes_in_64_bits(const Step& step) {
   if (step.is_constant() || step.op.type == "classify") return {};  // Class labels may be int64.
   if (std::ranges::none_of(step.results, [](const Value* v) { return is_64_bit(*v); })) return {};
-  return fmt::format("its result is {}, but Core ML computes in 32 bits at most",
+  return format_text("its result is {}, but Core ML computes in 32 bits at most",
                      step.result().type);
 }
 
 constexpr std::string_view kConvertAgain = "convert the model again; its writer has a fault";
 constexpr std::string_view kWriteDefaults = "write every parameter out, as `pippin compile` does";
 
-constexpr Rule kRules[] = {
+constexpr Rule kStructureRules[] = {
     {.id = "broken-structure", .on_package = package_faults, .fix = kConvertAgain},
     {.id = "broken-structure", .on_function = function_faults, .fix = kConvertAgain},
     {.id = "broken-structure", .on_step = step_faults, .fix = kConvertAgain},
@@ -214,14 +214,14 @@ constexpr Rule kRules[] = {
      .fix = "`pippin compile` turns it into an ML Program, which can be checked in full"},
     {.id = "opset-newer-than-os",
      .on_package = opset_too_new,
-     .fix = "compile it with `--min-os` set to the oldest OS that you support",
+     .fix = "compile it with ⟦min_os⟧ set to the oldest OS that you support",
      .source = "apple/coremltools#2283"},
     {.id = "op-needs-newer-target",
      .on_package = several_functions,
-     .fix = "make one package for each function, or raise `--min-os`"},
+     .fix = "make one package for each function, or raise ⟦min_os⟧"},
     {.id = "op-needs-newer-target",
      .on_step = needs_newer_opset,
-     .fix = "raise the deployment target, or let `pippin compile` rewrite it for `--min-os`",
+     .fix = "raise the deployment target, or let `pippin compile` rewrite it for ⟦min_os⟧",
      .source = "pytorch/executorch#11711"},
     {.id = "unknown-op", .on_step = unknown_op, .fix = kConvertAgain},
     {.id = "op-parameters", .on_step = wrong_parameters, .fix = kConvertAgain},
@@ -245,6 +245,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> structure_rules() { return kRules; }
+std::span<const Rule> structure_rules() { return kStructureRules; }
 
 }  // namespace pippin::mil::rules

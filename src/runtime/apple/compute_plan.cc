@@ -79,7 +79,7 @@ std::string describe_compute_plan(const std::string& compiled_model, Id configur
   require(!counts.empty(), "the compute plan places nothing");
   std::vector<std::string> parts;
   for (const auto& [device, count] : counts) {
-    parts.push_back(fmt::format("{} on the {}", count_of(count, "operation"), device));
+    parts.push_back(format_text("{} on the {}", count_of(count, "operation"), device));
   }
   return join(parts);
 }

@@ -23,7 +23,7 @@ std::string cache_folder(const CoreMlOptions& options) {
   if (const char* folder = std::getenv("PIPPIN_COREML_CACHE"); folder && *folder) return folder;
   const char* home = std::getenv("HOME");  // In an app, its container.
   require(home && *home, "there is no home folder for the cache; set CoreMlOptions::cache_folder");
-  return fmt::format("{}/Library/Caches/pippin", home);
+  return format_text("{}/Library/Caches/pippin", home);
 }
 
 // Core ML's own message for this is "Unknown opset".
@@ -34,7 +34,7 @@ void require_new_enough(const Bytes& specification) {
   if (!specification.view().starts_with('\x08')) return;
   const int index = specification.load<uint8_t>(1) - kFirstVersion;
   if (index < 0 || index >= std::ssize(kSince)) return;
-  if (const auto gap = find_os_gap(kSince[index])) fail("it {} (see --min-os)", *gap);
+  if (const auto gap = find_os_gap(kSince[index])) fail("it {}; compile it for an older OS", *gap);
 }
 
 bool is_static(const Variant& variant) {

@@ -33,9 +33,9 @@ std::optional<std::string> find_gap(std::string_view label, const Api& api) {
   }
   if (!newest) return std::nullopt;
   if (newest->since.*kThisOs != OsVersion()) {
-    if (const auto gap = find_os_gap(newest->since)) return fmt::format("{} {}", label, *gap);
+    if (const auto gap = find_os_gap(newest->since)) return format_text("{} {}", label, *gap);
   }
-  return fmt::format("{} cannot be used: {}", label, *newest->find_gap());
+  return format_text("{} cannot be used: {}", label, *newest->find_gap());
 }
 
 }  // namespace
@@ -57,12 +57,12 @@ const std::string& os_description() {
 std::optional<std::string> find_os_gap(Since since) {
   const std::optional<OsVersion> version = os_version();
   if (!version || *version >= since.*kThisOs) return std::nullopt;
-  return fmt::format("needs {} {}; this is {}", kOsName, since.*kThisOs, *version);
+  return format_text("needs {} {}; this is {}", kOsName, since.*kThisOs, *version);
 }
 
 std::optional<std::string> probe(const char* framework, std::string_view label, const Api& api) {
-  if (missing_runtime()) return fmt::format("{} is not available: {}", label, *missing_runtime());
-  if (!open_framework(framework)) return fmt::format("this system does not have {}", label);
+  if (missing_runtime()) return format_text("{} is not available: {}", label, *missing_runtime());
+  if (!open_framework(framework)) return format_text("this system does not have {}", label);
   std::optional<std::string> gap;
   try {
     guarded([&] {
@@ -71,7 +71,7 @@ std::optional<std::string> probe(const char* framework, std::string_view label, 
       if (!gap) gap = find_gap(label, api);
     });
   } catch (const Error& error) {
-    return fmt::format("{} cannot be used: {}", label, error.what());
+    return format_text("{} cannot be used: {}", label, error.what());
   }
   return gap;
 }

@@ -111,7 +111,7 @@ ModelCache::ModelCache(std::string folder, uint64_t byte_limit)
 
 void ModelCache::use(uint64_t key, const Compile& compile, const Load& load) const {
   const fs::path folder = fs::absolute(folder_);
-  const fs::path entry = folder / fmt::format("{:016x}{}", key, kEntryEnding);
+  const fs::path entry = folder / format_text("{:016x}{}", key, kEntryEnding);
   std::error_code error;
   fs::create_directories(folder / kStagingFolder, error);
   require(!error, "cannot make the cache folder {}: {}", quote_path(folder_), error.message());

@@ -191,7 +191,7 @@ class MpsDelegate final : public Delegate {
     try {
       guarded(find_device);
     } catch (const Error& error) {
-      return fmt::format("MPSGraph cannot be used: {}", error.what());
+      return format_text("MPSGraph cannot be used: {}", error.what());
     }
     return std::nullopt;
   }

@@ -199,10 +199,10 @@ std::optional<std::string> mps_edge_blocker(const TensorType& type) {
   using enum DType;
   const DType dtype = type.dtype;
   if (dtype != kF32 && dtype != kF16 && dtype != kI32 && dtype != kI64 && dtype != kBool) {
-    return fmt::format("Pippin does not give MPSGraph {} tensors", dtype);
+    return format_text("Pippin does not give MPSGraph {} tensors", dtype);
   }
   if (type.rank() > kMaxMpsRank)
-    return fmt::format("rank {} is too high for MPSGraph", type.rank());
+    return format_text("rank {} is too high for MPSGraph", type.rank());
   const Dim count = type.shape.element_count();
   if (count == 0) return "MPSGraph cannot hold an empty tensor";
   if (count.lower_bound() > kMaxElements) return "MPSGraph cannot hold 2^31 elements";

@@ -20,7 +20,7 @@ struct Runtime {
   template <class Function>
   void bind(Function& function, const char* name) {
     function = reinterpret_cast<Function>(dlsym(library, name));
-    if (!function) missing = fmt::format("the Objective-C runtime has no {}", name);
+    if (!function) missing = format_text("the Objective-C runtime has no {}", name);
   }
 
   std::optional<std::string> missing;
@@ -40,7 +40,7 @@ struct Runtime {
 
 #ifdef __APPLE__
 void* open_library(const char* framework) {
-  const std::string path = fmt::format("/System/Library/Frameworks/{0}.framework/{0}", framework);
+  const std::string path = format_text("/System/Library/Frameworks/{0}.framework/{0}", framework);
   return dlopen(path.c_str(), RTLD_LAZY);
 }
 #else
@@ -121,14 +121,14 @@ class Pool {
 
 std::string to_string(OsVersion version) {
   const auto [first, second] = version;
-  return second == 0 ? std::to_string(first) : fmt::format("{}.{}", first, second);
+  return second == 0 ? std::to_string(first) : format_text("{}.{}", first, second);
 }
 
 const std::optional<std::string>& missing_runtime() { return runtime().missing; }
 
 std::string framework_label(std::string_view name) {
 #ifndef __APPLE__
-  if (!missing_runtime()) return fmt::format("{} (test doubles)", name);
+  if (!missing_runtime()) return format_text("{} (test doubles)", name);
 #endif
   return std::string(name);
 }
@@ -193,9 +193,9 @@ Declaration::Declaration(Api* api, const char* owner, const char* name, bool is_
 
 std::optional<std::string> Declaration::find_gap() const {
   const Id type = find_class(owner);
-  if (!type) return fmt::format("this system has no class {}", owner);
+  if (!type) return format_text("this system has no class {}", owner);
   const auto gap = [&](std::string_view fault) {
-    return fmt::format("{}[{} {}] {}", is_class_method ? '+' : '-', owner, name, fault);
+    return format_text("{}[{} {}] {}", is_class_method ? '+' : '-', owner, name, fault);
   };
   void* method =
       (is_class_method ? runtime().class_method : runtime().instance_method)(type, selector_);
@@ -205,7 +205,7 @@ std::optional<std::string> Declaration::find_gap() const {
   for (std::string_view one : types) declared += take_type(one);
   const char* actual = runtime().method_encoding(method);
   if (!actual || calling_convention(actual) == declared) return std::nullopt;
-  return gap(fmt::format("has the unexpected type {}", actual));
+  return gap(format_text("has the unexpected type {}", actual));
 }
 
 Id Declaration::owner_class() const {

@@ -235,7 +235,7 @@ class Reader {
       if (field == fields.end()) {
         fail("{} has no attribute {}{}", op_name, quote(name), kFromNewerPippin);
       }
-      with_place([&] { return fmt::format("attribute '{}' of {}", name, op_name); },
+      with_place([&] { return format_text("attribute '{}' of {}", name, op_name); },
                  [&] { std::visit([&](auto value) { assign(value, *attribute); }, field->value); });
     }
     for (const Field& field : fields) {
@@ -253,7 +253,7 @@ class Reader {
     const auto value = [&](uint32_t number) { return pick(values, number, "value"); };
     spend(stored.nodes()->size());
     for (const fb::Node* node : *stored.nodes()) {
-      with_place([&] { return fmt::format("node {}", graph.nodes().size()); },
+      with_place([&] { return format_text("node {}", graph.nodes().size()); },
                  [&] {
                    SourceRef source =
                        node->source() < 0 ? nullptr : pick(sources_, node->source(), "source");

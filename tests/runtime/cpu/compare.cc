@@ -50,7 +50,7 @@ void expect_fast(const std::string& text, double tolerance, const Tensors& given
   for (const cpu::Kernels& kernels : tables) {
     const auto weights = std::make_shared<cpu::WeightCache>(kernels);
     for (const int threads : {1, 3}) {
-      SCOPED_TRACE(fmt::format("{} on {}", kernels.name, count_of(threads, "thread")));
+      SCOPED_TRACE(format_text("{} on {}", kernels.name, count_of(threads, "thread")));
       cpu::Executor executor(graph, shared_pool(threads), weights);
       Tensors outputs = run_on(executor, poisoned(inputs));
       Bindings bindings;

@@ -14,7 +14,7 @@ namespace {
 void expect_each_close(const std::string& body, const Floats& values, double relative,
                        double absolute) {
   const Ints shape = {static_cast<int64_t>(values.size())};
-  const Graph graph = parse_graph(fmt::format("input x: f32{}\n{}", shape, body));
+  const Graph graph = parse_graph(format_text("input x: f32{}\n{}", shape, body));
   const Tensors inputs = {Tensor::of(shape, values)};
   const Tensor expected = eval::run(graph, inputs)[0];
   for (const cpu::Kernels& kernels : cpu::supported_kernels()) {
@@ -61,11 +61,11 @@ TEST(CpuElementwise, FunctionsAreAccurateEverywhere) {
                            "pow(x, f32[] {2})",
                            "min(x, f32[] {1})",
                            "max(f32[] {1}, x)"}) {
-    expect_each_close(fmt::format("output y = {}", call), wide_range(), 3e-6, 1e-37);
+    expect_each_close(format_text("output y = {}", call), wide_range(), 3e-6, 1e-37);
   }
   for (const char* call : {"silu(x)", "gelu(x)", "gelu_tanh(x)", "hard_swish(x)",
                            "hard_sigmoid(x, alpha=0.2, beta=0.5)"}) {
-    expect_each_close(fmt::format("output y = {}", call), wide_range(), 3e-6, 1e-6);
+    expect_each_close(format_text("output y = {}", call), wide_range(), 3e-6, 1e-6);
   }
 }
 
@@ -75,7 +75,7 @@ TEST(CpuElementwise, RoundsExactlyAsTheHalfFormatsDo) {
     values.insert(values.end(), {std::bit_cast<float>(bits), -std::bit_cast<float>(bits + 1)});
   }
   for (const char* type : {"f16", "bf16"}) {
-    expect_each_close(fmt::format("h = cast(x, to={})\n output y = cast(h, to=f32)", type), values,
+    expect_each_close(format_text("h = cast(x, to={})\n output y = cast(h, to=f32)", type), values,
                       0, 0);
   }
 }
@@ -91,7 +91,7 @@ TEST(CpuElementwise, Broadcasts) {
                              {"700,15", "700,1"}}) {
     for (const char* kind : {"add", "sub", "mul", "div", "min", "max", "prelu", "less", "equal"}) {
       expect_fast(
-          fmt::format("input a: f32[{}]\n input b: f32[{}]\n output y = {}(a, b)", a, b, kind));
+          format_text("input a: f32[{}]\n input b: f32[{}]\n output y = {}(a, b)", a, b, kind));
     }
   }
 }
@@ -147,7 +147,7 @@ TEST(CpuElementwise, Quantizes) {
 
 TEST(CpuElementwise, DequantizesWithoutStoringIntegers) {
   for (const char* zero : {"i8[] {-7}", "u8[] {200}", "i16[] {5}"}) {
-    const std::string body = fmt::format(R"(q = quantize(x, f32[] {{0.25}}, {0})
+    const std::string body = format_text(R"(q = quantize(x, f32[] {{0.25}}, {0})
                                             output y = dequantize(q, f32[] {{0.5}}, {0}))",
                                          zero);
     expect_each_close(body, wide_range(), 0, 0);
@@ -157,7 +157,7 @@ TEST(CpuElementwise, DequantizesWithoutStoringIntegers) {
 
 TEST(CpuRows, SoftmaxAndLayerNorm) {
   for (const int size : {1, 2, 7, 8, 9, 31, 32, 33, 65, 4200}) {
-    expect_fast(fmt::format(R"(input x: f32[3,2,{0}]
+    expect_fast(format_text(R"(input x: f32[3,2,{0}]
                                input scale: f32[{0}]
                                big = mul(x, f32[] {{200}})
                                output a = softmax(big, axis=2)
@@ -172,7 +172,7 @@ TEST(CpuRows, SoftmaxAndLayerNorm) {
 TEST(CpuRows, Reductions) {
   for (const char* kind : {"sum", "mean", "min", "max"}) {
     for (const char* axes : {"0", "1", "3", "2,3", "1,2", "0,2", "0,1,2,3"}) {
-      expect_fast(fmt::format(R"(input x: f32[2,9,35,7]
+      expect_fast(format_text(R"(input x: f32[2,9,35,7]
                                  input wide: f32[1,12,25,300]
                                  t = transpose(wide, perm=[0,3,1,2])
                                  positive = abs(t)

@@ -22,7 +22,7 @@ void expect_reference_results(cpu::Executor& executor, const Graph& graph, const
 }
 
 std::string network(std::string_view type) {
-  return fmt::format(R"(input x: {0}[1,16,20,20]
+  return format_text(R"(input x: {0}[1,16,20,20]
       input ids: i64[4]
       a = conv(x, {0}[16,16,3,3] {{random 1}}, {0}[16] {{random 2}}, strides=[1,1], {1})
       b = silu(a)
@@ -128,7 +128,7 @@ TEST(CpuExecutor, MemoryGrowsInStepWithTheSizesThatDataDecides) {
   const auto cost = [](int count) {
     std::string text = "input x: f32[4]\n positive = greater(x, f32[] {0})\n";
     for (int i = 0; i < count; ++i) {
-      text += fmt::format("output y{0} = neg(non_zero(positive, count=k{0}))\n", i);
+      text += format_text("output y{0} = neg(non_zero(positive, count=k{0}))\n", i);
     }
     const Graph graph = parse_graph(text);
     cpu::Executor executor = executor_for(graph);

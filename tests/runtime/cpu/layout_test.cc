@@ -11,7 +11,7 @@ TEST(CpuLayout, EveryTransposeThenReshape) {
   Ints perm = {0, 1, 2, 3};
   do {
     for (const char* type : {"f32", "u8", "i16", "i64"}) {
-      expect_fast(fmt::format(R"(input x: {}[2,3,5,18]
+      expect_fast(format_text(R"(input x: {}[2,3,5,18]
                                  output t = transpose(x, perm={})
                                  output a = reshape(t, shape=[6,90])
                                  output b = reshape(t, shape=[2,1,3,3,30]))",
@@ -49,7 +49,7 @@ TEST(CpuLayout, ViewsCostNothing) {
 
 TEST(CpuLayout, Pads) {
   for (const char* mode : {"constant", "reflect", "edge", "wrap"}) {
-    expect_fast(fmt::format(R"(input x: f32[3,12,4]
+    expect_fast(format_text(R"(input x: f32[3,12,4]
                                t = transpose(x, perm=[0,2,1])
                                output y = pad(t, f32[] {{7}}, before=[0,3,9], after=[2,1,0], mode={}))",
                             mode));
@@ -72,7 +72,7 @@ TEST(CpuLayout, Resizes) {
   for (const char* options :
        {"mode=nearest", "mode=linear", "mode=cubic, coordinates=align_corners",
         "mode=linear, antialias=true"}) {
-    expect_fast(fmt::format(R"(input x: f32[2,9,7,11]
+    expect_fast(format_text(R"(input x: f32[2,9,7,11]
                                image = transpose(x, perm=[0,3,1,2])
                                output a = resize(x, sizes=[2,9,15,4], {0})
                                output b = resize(image, sizes=[2,11,40,30], {0})

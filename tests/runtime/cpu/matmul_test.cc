@@ -4,7 +4,7 @@ namespace pippin::test {
 namespace {
 
 std::string linear(int rows, int depth, int columns, bool transposed = false) {
-  return fmt::format(R"(input x: f32[{0},{1}]
+  return format_text(R"(input x: f32[{0},{1}]
                         input r: f32[{0},{2}]
                         y = linear(x, f32[{3},{4}] {{random 1}}, f32[{2}] {{random 2}}, transposed={5})
                         sum = add(y, r)
@@ -36,8 +36,8 @@ TEST(CpuMatMul, BatchesBroadcast) {
                              {"5,7", "4,7,1"},
                              {"2,3,5,7", "1,7,9"},
                              {"3,50,40", "3,40,50"}}) {
-    expect_fast(fmt::format("input a: f32[{}]\n input b: f32[{}]\n output y = matmul(a, b)", a, b));
-    expect_fast(fmt::format("input a: f32[{}]\n output y = matmul(a, f32[{}] {{random 1}})", a, b));
+    expect_fast(format_text("input a: f32[{}]\n input b: f32[{}]\n output y = matmul(a, b)", a, b));
+    expect_fast(format_text("input a: f32[{}]\n output y = matmul(a, f32[{}] {{random 1}})", a, b));
   }
 }
 
@@ -71,7 +71,7 @@ TEST(CpuMatMul, EpilogueFollowsTransposes) {
 
 std::string attention(int queries, int keys, int size, std::string_view rest,
                       std::string_view mask = "1") {
-  return fmt::format(R"(input q: f32[2,{0},3,{2}]
+  return format_text(R"(input q: f32[2,{0},3,{2}]
                         input k: f32[2,3,{1},{2}]
                         input v: f32[2,3,{1},21]
                         input mask: f32[{4}]
@@ -111,7 +111,7 @@ TEST(CpuAttention, MasksBroadcast) {
 
 TEST(CpuAttention, MaskedRowsGiveZeros) {
   for (const int queries : {1, 5}) {
-    expect_fast(fmt::format(R"(input q: f32[2,{},4]
+    expect_fast(format_text(R"(input q: f32[2,{},4]
                                input k: f32[2,600,4]
                                early = broadcast(f32[] {{-inf}}, shape=[2,1,300])
                                late = broadcast(f32[2,1,1] {{-inf, 0}}, shape=[2,1,300])

@@ -10,7 +10,7 @@ struct Sizes {
 std::string layer(std::string_view kind, int gates, Sizes s, std::string_view options,
                   std::string_view type = "f32") {
   const bool has_cell = kind == "lstm";
-  return fmt::format(R"(input x: {0}[{1},{2},{3}]
+  return format_text(R"(input x: {0}[{1},{2},{3}]
                         input h: {0}[{2},{4}]
                         input c: {0}[{2},{4}]
                         input w: {0}[{5},{3}]

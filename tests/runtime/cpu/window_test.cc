@@ -16,26 +16,26 @@ struct Layer {
   // The pad after is one larger than the pad before, which would show a mix-up.
   std::string window(int64_t extra = 1) const {
     const size_t rank = kernel.size();
-    return fmt::format("strides={}, dilations={}, pads_before={}, pads_after={}",
+    return format_text("strides={}, dilations={}, pads_before={}, pads_after={}",
                        Ints(rank, stride), Ints(rank, dilation), Ints(rank, pad),
                        Ints(rank, pad ? pad + extra : 0));
   }
 
   // With the padding that keeps the size.
   std::string applied_to(std::string_view x) const {
-    return fmt::format("conv({}, f32[{},{},{}] {{random 1}}, f32[{}] {{random 2}}, {}, groups={})",
+    return format_text("conv({}, f32[{},{},{}] {{random 1}}, f32[{}] {{random 2}}, {}, groups={})",
                        x, out, input[1] / groups, join(kernel), out, window(0), groups);
   }
 
   std::string graph(std::string_view op, std::string_view weight_kind = "constant") const {
     Ints shape = op == "conv" ? Ints{out, input[1] / groups} : Ints{input[1], out / groups};
     shape.insert(shape.end(), kernel.begin(), kernel.end());
-    return fmt::format(
+    return format_text(
         "input x: f32{}\n {}\n y = {}(x, w, f32[{}] {{random 2}}, {}, groups={})\n output z = "
         "relu(y)",
         input,
-        weight_kind == "input" ? fmt::format("input w: f32{}", shape)
-                               : fmt::format("w = f32{} {{random 1}}", shape),
+        weight_kind == "input" ? format_text("input w: f32{}", shape)
+                               : format_text("w = f32{} {{random 1}}", shape),
         op, out, window(), groups);
   }
 };
@@ -114,7 +114,7 @@ TEST(CpuConv, Winograd) {
 }
 
 TEST(CpuConv, DilatedWinogradFinishesEachPixelOnce) {
-  const std::string text = fmt::format(R"(input x: f32[2,64,77]
+  const std::string text = format_text(R"(input x: f32[2,64,77]
                                           a = {}
                                           b = add(a, x)
                                           c = leaky_relu(b, alpha=0.5)
@@ -126,7 +126,7 @@ TEST(CpuConv, DilatedWinogradFinishesEachPixelOnce) {
 
 TEST(CpuConv, ExcitationScalesTheWeightsOfALargeImage) {
   const auto block = [](int batch, int side, std::string_view gating) {
-    return fmt::format(R"(input x: f32[{0},20,{1},{1}]
+    return format_text(R"(input x: f32[{0},20,{1},{1}]
                           mean = reduce_mean(x, axes=[2,3], keep_dims=true)
                           gate = sigmoid(mean)
                           gated = {2}
@@ -146,7 +146,7 @@ TEST(CpuConv, ExcitationScalesTheWeightsOfALargeImage) {
 TEST(CpuConv, ResidualBlockStaysChannelsLast) {
   const Layer layer{{1, 32, 15, 15}, 32, {3, 3}, 1, 1};
   const std::string text =
-      fmt::format(R"(input x: f32[1,32,15,15]
+      format_text(R"(input x: f32[1,32,15,15]
                                           a = {}
                                           b = silu(a)
                                           c = {}
@@ -161,7 +161,7 @@ TEST(CpuConv, ResidualBlockStaysChannelsLast) {
 
 TEST(CpuConv, LargeImagesRunAsPipelines) {
   for (const int64_t stride : {1, 2}) {
-    const std::string text = fmt::format(
+    const std::string text = format_text(
         R"(input x: f32[2,3,100,33]
            stem = {}
            wide = {}
@@ -179,7 +179,7 @@ TEST(CpuConv, LargeImagesRunAsPipelines) {
 }
 
 TEST(CpuConv, WritesStraightIntoAConcatenation) {
-  const std::string text = fmt::format(R"(input x: f32[2,8,5,5]
+  const std::string text = format_text(R"(input x: f32[2,8,5,5]
                                           a = {}
                                           b = {}
                                           c = relu(b)
@@ -195,7 +195,7 @@ TEST(CpuPool, MaximumAndAverage) {
   for (const Layer& layer : kLayers) {
     for (const char* options : {"", ", ceil_mode=true", ", ceil_mode=true, count_padding=true"}) {
       for (const char* kind : {"max_pool", "average_pool"}) {
-        expect_fast(fmt::format("input x: f32{}\n output y = {}(x, kernel={}, {}{})", layer.input,
+        expect_fast(format_text("input x: f32{}\n output y = {}(x, kernel={}, {}{})", layer.input,
                                 kind, layer.kernel, layer.window(), options));
       }
     }

@@ -42,7 +42,7 @@ Lowered lower_random(const Random& op, const Site& site) {
 
 Lowered lower_trim_rank(const TrimRank&, const Site&) {
   return decline(
-      "the rank of this output depends on sizes, as after a Squeeze without axes; give a --shape "
+      "the rank of this output depends on sizes, as after a Squeeze without axes; give ⟦shapes⟧ "
       "in which the size that is squeezed is always 1, or never");
 }
 

@@ -45,7 +45,7 @@ struct Lowered {
 template <class... Args>
 Lowered decline(fmt::format_string<const Args&...> reason, const Args&... arguments) {
   Lowered lowered;
-  lowered.reason = fmt::format(reason, arguments...);
+  lowered.reason = format_text(reason, arguments...);
   return lowered;
 }
 

@@ -49,7 +49,7 @@ void require_known_layers(const std::vector<Message>& layers) {
     const int field = layer.choice(kFirstKind);
     const auto kind = layer_kinds().find(field);
     if (kind == layer_kinds().end()) {
-      unknown.emplace(fmt::format("kind {}", field), layer.text(kName));
+      unknown.emplace(format_text("kind {}", field), layer.text(kName));
     } else if (!kind->second.import) {
       unknown.emplace(kind->second.name, layer.text(kName));
     }

@@ -29,7 +29,7 @@ struct Binder {
 
   void operator()(Value value) {
     if (!value) return;
-    arguments.push_back({fmt::format("{}_{}", name, arguments.size())});
+    arguments.push_back({format_text("{}_{}", name, arguments.size())});
     scope.define(arguments.back().name, {.value = value});
   }
   void operator()(const Values& values) {

@@ -212,7 +212,7 @@ Value import_layer_norm(const Layer& layer) {
                                   {"epsilon", layer.params.real(kEpsilon)}});
 }
 
-Value import_slice(const Layer& layer) {
+Value import_tensor_slice(const Layer& layer) {
   enum { kBegin = 1, kBeginMask, kEnd, kEndMask, kStrides, kSqueezeMask };
   const Message& params = layer.params;
   Parameters parameters = {{"x", layer.input()},
@@ -350,7 +350,7 @@ void add_layout_layers(LayerTable& table) {
                                 {"axis", layer.params.integer(kAxis)},
                                 {"interleave", layer.params.flag(kInterleave)}});
   });
-  table.add(995, "sliceStatic", import_slice);
+  table.add(995, "sliceStatic", import_tensor_slice);
   table.add(1005, "slidingWindows", [](const Layer& layer) {
     enum { kSize = 2, kStep };
     return layer.run("sliding_windows", {{"x", layer.input()},

@@ -41,13 +41,13 @@ std::string form_of(const Data& data) {
   for (const Datum& datum : data) {
     if (const Value x = datum.tensor) {
       forms.push_back(
-          fmt::format("{} of rank {}{}", x.dtype(), datum.true_rank ? "up to " : "", x.rank()));
+          format_text("{} of rank {}{}", x.dtype(), datum.true_rank ? "up to " : "", x.rank()));
     } else if (datum.stacked) {
-      forms.push_back(fmt::format("a sequence stacked as {}", form_of({{datum.stacked}})));
+      forms.push_back(format_text("a sequence stacked as {}", form_of({{datum.stacked}})));
     } else if (datum.sequence) {
       const std::string start =
-          datum.appends_to ? fmt::format("carried value {} and ", *datum.appends_to) : "";
-      forms.push_back(fmt::format("{}({})", start, form_of(as_data(*datum.sequence))));
+          datum.appends_to ? format_text("carried value {} and ", *datum.appends_to) : "";
+      forms.push_back(format_text("{}({})", start, form_of(as_data(*datum.sequence))));
     } else {
       forms.emplace_back("nothing");
     }
@@ -105,7 +105,7 @@ Data merge(Builder& b, Term condition, const Branch& then_branch, const Branch& 
   if (then_branch.failure() && else_branch.failure()) throw Error(*then_branch.failure());
   const bool takes_then = !then_branch.failure();
   require_at_run_time(b, takes_then ? condition : condition.apply(UnaryKind::kNot),
-                      fmt::format("these inputs take the {} branch, which cannot run: {}",
+                      format_text("these inputs take the {} branch, which cannot run: {}",
                                   takes_then ? "else" : "then",
                                   *(takes_then ? else_branch : then_branch).failure()));
   const Branch& taken = takes_then ? then_branch : else_branch;
@@ -150,7 +150,9 @@ void import_if(OnnxNode& n, Builder& b) {
   const Branch else_branch(n, b, [&](Builder& r) { return n.subgraph("else_branch", r, {}); });
   if (can_merge(then_branch, else_branch)) {
     for (const Branch* branch : {&then_branch, &else_branch}) {
-      if (branch->failure()) n.note("only one branch can run; in the other, " + *branch->failure());
+      if (branch->failure())
+        n.note(make_note("dead-branch",
+                         "only one branch can run; in the other, " + *branch->failure()));
     }
     return n.bind_all(merge(b, condition, then_branch, else_branch));
   }
@@ -180,7 +182,7 @@ Term is_one(Builder& b, const Dim& size) {
 }
 
 std::string cannot_drop(Value x, const Dim& size) {
-  return fmt::format(
+  return format_text(
       "a Squeeze without axes would change the rank of {} where {} is 1\n"
       "  help: name the axes to squeeze, or fix that size to 1 in the model",
       x.type(), size);

@@ -28,7 +28,7 @@ int64_t static_size(const Dim& size, std::string_view what) {
 
 int list_length(Value list, std::string_view what) {
   const int64_t length =
-      static_size(list.shape().element_count(), fmt::format("the length of {}", what));
+      static_size(list.shape().element_count(), format_text("the length of {}", what));
   require(length <= 2 * kMaxRank, "{} has {} entries, but a tensor has at most {} axes", what,
           length, kMaxRank);
   return static_cast<int>(length);

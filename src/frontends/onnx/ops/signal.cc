@@ -31,7 +31,7 @@ Value basis(Builder& b, const Transform& t, const Dim& inputs, const Dim& parts,
   require(parts == 1 || parts == 2, "the last axis must have size 1 or 2, but has {}", parts);
   const Term length{b, b.dim(t.length)};
   require_at_run_time(b, length <= kMaxLength,
-                      fmt::format("a transform longer than {} is not supported", kMaxLength));
+                      format_text("a transform longer than {} is not supported", kMaxLength));
   const Term from{b, unsqueeze(b, iota(b, inputs), {1})};
   const Term turns = (from * iota(b, t.output_count())).apply(B::kMod, length).cast(DType::kF64) /
                      length.cast(DType::kF64);

@@ -36,7 +36,7 @@ Operand binary(Call& c) {
 }
 
 template <BinaryKind kKind>
-Operand on_floats(Call& c) {
+Operand on_two_floats(Call& c) {
   return apply(c, kKind, as_float_type(common_type(c)));
 }
 
@@ -64,7 +64,7 @@ Operand sub(Call& c) { return add_scaled(c, kSub, "self", "other"); }
 Operand rsub(Call& c) { return add_scaled(c, kSub, "other", "self"); }
 
 Operand div(Call& c) {
-  if (!c.has("rounding_mode")) return on_floats<kDiv>(c);
+  if (!c.has("rounding_mode")) return on_two_floats<kDiv>(c);
   const std::string& mode = c["rounding_mode"].as_text();
   if (mode == "floor") return binary<kFloorDiv>(c);
   require(mode == "trunc", "there is no rounding mode {}", quote(mode));
@@ -131,7 +131,7 @@ Operand add_combination(Call& c) {
   return c.value("self", dtype) + left.apply(kKind, c.value("tensor2", dtype));
 }
 
-constexpr Importer kImporters[] = {
+constexpr Importer kBinaryImporters[] = {
     {"add.Tensor add.Scalar", "self, other, alpha=1", add},
     {"sub.Tensor sub.Scalar", "self, other, alpha=1", sub},
     {"rsub.Tensor rsub.Scalar", "self, other, alpha=1", rsub},
@@ -142,7 +142,7 @@ constexpr Importer kImporters[] = {
     {"fmod.Tensor fmod.Scalar", "self, other", binary<kRem>},
     {"remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", "self, other", binary<kMod>},
     {"pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar pow.Tensor", "self, exponent", pow},
-    {"atan2", "self, other", on_floats<kAtan2>},
+    {"atan2", "self, other", on_two_floats<kAtan2>},
     {"maximum max.other", "self, other", binary<kMax>},
     {"minimum min.other", "self, other", binary<kMin>},
     {"eq.Tensor eq.Scalar", "self, other", binary<kEqual>},
@@ -179,6 +179,6 @@ constexpr Importer kImporters[] = {
 
 }  // namespace
 
-Importers binary_importers() { return kImporters; }
+Importers binary_importers() { return kBinaryImporters; }
 
 }  // namespace pippin::torch

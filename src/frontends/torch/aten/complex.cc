@@ -181,7 +181,7 @@ Operand stft(Call& c) {
 
 constexpr std::string_view kFft = "self, n, dim=-1, norm";
 
-constexpr Importer kImporters[] = {
+constexpr Importer kComplexImporters[] = {
     {"complex", "real, imag", from_parts},
     {"polar", "abs, angle", polar},
     {"view_as_complex", "self", view_as_complex},
@@ -247,7 +247,7 @@ Operand combine(std::string_view name, Call& c) {
 
 }  // namespace
 
-Importers complex_importers() { return kImporters; }
+Importers complex_importers() { return kComplexImporters; }
 
 Operand import_on_complex(const Operator& op, Call& c) {
   const std::string_view targets = op.importer->targets;

@@ -75,7 +75,7 @@ Operand eye(Call& c) {
   return columns.apply(BinaryKind::kEqual, rows).cast(c.dtype_or(DType::kF32));
 }
 
-constexpr Importer kImporters[] = {
+constexpr Importer kFactoriesImporters[] = {
     {"zeros empty.memory_format dim_order_ops::_empty_dim_order", "size, dtype", zeros},
     {"empty_strided", "size, stride, dtype", zeros},
     {"empty_permuted", "size, physical_layout, dtype", zeros},
@@ -100,6 +100,6 @@ constexpr Importer kImporters[] = {
 
 }  // namespace
 
-Importers factory_importers() { return kImporters; }
+Importers factory_importers() { return kFactoriesImporters; }
 
 }  // namespace pippin::torch

@@ -353,7 +353,7 @@ Operand repeat_interleave(Call& c) {
   return c.b.add(Gather{axis}, x, repeated_positions(c, repeats));
 }
 
-constexpr Importer kImporters[] = {
+constexpr Importer kIndexImporters[] = {
     {"index.Tensor _unsafe_index.Tensor", "self, indices", index},
     {"index_put _unsafe_index_put", "self, indices, values, accumulate=False", index_put},
     {"index_select", "self, dim, index", index_select},
@@ -390,6 +390,6 @@ constexpr Importer kImporters[] = {
 
 }  // namespace
 
-Importers index_importers() { return kImporters; }
+Importers index_importers() { return kIndexImporters; }
 
 }  // namespace pippin::torch

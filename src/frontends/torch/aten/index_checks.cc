@@ -147,7 +147,7 @@ Value checked_indices(Builder& b, Value indices, const Dim& extent, Negatives ne
 
   const Term wide{b, b.cast(indices, DType::kI64)};
   std::string message = "an index is out of range";
-  if (extent.is_static()) message += fmt::format(": it must be from {} to {}", lowest, extent - 1);
+  if (extent.is_static()) message += format_text(": it must be from {} to {}", lowest, extent - 1);
   if (negatives == Negatives::kRefused)
     message += ", and a negative one does not count from the end";
   b.add_results(Assert{message}, {(wide >= b.dim(lowest)) & (wide < b.dim(extent))});

@@ -146,7 +146,7 @@ Operand resize(Call& c) {
   return c.b.reshape(pad(c.b, flat, Shape{0}, Shape{shape.element_count() - count}), shape);
 }
 
-constexpr Importer kImporters[] = {
+constexpr Importer kLayoutImporters[] = {
     {"clone", "self", clone},
     {"_to_copy dim_order_ops::_to_dim_order_copy dim_order_ops::_clone_dim_order", "self, dtype",
      clone},
@@ -176,6 +176,6 @@ constexpr Importer kImporters[] = {
 
 }  // namespace
 
-Importers layout_importers() { return kImporters; }
+Importers layout_importers() { return kLayoutImporters; }
 
 }  // namespace pippin::torch

@@ -17,7 +17,7 @@ Term product(Call& c, size_t left) {
       matmul(c.b, c.at(left).as_variable().read(c.b), c.at(left + 1).as_variable().read(c.b)));
 }
 
-Operand multiply(Call& c) { return product(c, 0); }
+Operand plain_product(Call& c) { return product(c, 0); }
 
 // `path` only orders the contractions.
 Operand sum_products(Call& c) {
@@ -153,11 +153,11 @@ Operand cosine_similarity(Call& c) {
   return axes.empty() ? products : reduce(c.b, ReduceKind::kSum, products, axes, false);
 }
 
-constexpr Importer kImporters[] = {
-    {"matmul", "self, other", multiply},
-    {"mm bmm", "self, mat2", multiply},
-    {"mv", "self, vec", multiply},
-    {"dot", "self, tensor", multiply},
+constexpr Importer kMatmulImporters[] = {
+    {"matmul", "self, other", plain_product},
+    {"mm bmm", "self, mat2", plain_product},
+    {"mv", "self, vec", plain_product},
+    {"dot", "self, tensor", plain_product},
     {"outer", "self, vec2", outer},
     {"einsum", "equation, tensors, path", sum_products},
     {"linear", "input, weight, bias", linear},
@@ -177,6 +177,6 @@ constexpr Importer kImporters[] = {
 
 }  // namespace
 
-Importers matmul_importers() { return kImporters; }
+Importers matmul_importers() { return kMatmulImporters; }
 
 }  // namespace pippin::torch

@@ -185,7 +185,7 @@ Operand weight_norm(Call& c) {
   return direction * (c.tensor("g") / vector_norm(direction, 2, axes, true));
 }
 
-constexpr Importer kImporters[] = {
+constexpr Importer kNormImporters[] = {
     {"softmax.int", "self, dim, dtype", softmax},
     {"_softmax", "self, dim, half_to_float", softmax},
     {"log_softmax.int", "self, dim, dtype", log_softmax},
@@ -215,6 +215,6 @@ constexpr Importer kImporters[] = {
 
 }  // namespace
 
-Importers norm_importers() { return kImporters; }
+Importers norm_importers() { return kNormImporters; }
 
 }  // namespace pippin::torch

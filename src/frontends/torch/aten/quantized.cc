@@ -7,7 +7,7 @@ namespace {
 // The scale or the zero point, ready to broadcast to the input.
 Value parameter(const Call& c, std::string_view name, DType dtype) {
   if (!c.has("axis")) return c.b.reshape(c.value(name, dtype), {});
-  const std::string plural = fmt::format("{}s", name);
+  const std::string plural = format_text("{}s", name);
   if (!c.has(plural)) return c.b.scalar(0, dtype);
   const int rank = c.variable("input").rank();
   return along_axis(c.b, c.value(plural, dtype), c.axis("axis", rank), rank);
@@ -35,7 +35,7 @@ constexpr std::string_view kPerTensor =
 constexpr std::string_view kPerChannel =
     "input, scales, zero_points, axis, quant_min, quant_max, dtype, out_dtype";
 
-constexpr Importer kImporters[] = {
+constexpr Importer kQuantizedImporters[] = {
     {"quantized_decomposed::quantize_per_tensor", kPerTensor, quantize},
     {"quantized_decomposed::quantize_per_channel", kPerChannel, quantize},
     {"quantized_decomposed::dequantize_per_tensor", kPerTensor, dequantize},
@@ -44,6 +44,6 @@ constexpr Importer kImporters[] = {
 
 }  // namespace
 
-Importers quantized_importers() { return kImporters; }
+Importers quantized_importers() { return kQuantizedImporters; }
 
 }  // namespace pippin::torch

@@ -120,7 +120,7 @@ Operand native_dropout(Call& c) {
   return Values{result, kept};
 }
 
-constexpr Importer kImporters[] = {
+constexpr Importer kRandomImporters[] = {
     {"rand", "size, dtype", unit_uniform},
     {"rand_like", "self, dtype", unit_uniform},
     {"randn", "size, dtype", unit_normal},
@@ -148,6 +148,6 @@ constexpr Importer kImporters[] = {
 
 }  // namespace
 
-Importers random_importers() { return kImporters; }
+Importers random_importers() { return kRandomImporters; }
 
 }  // namespace pippin::torch

@@ -6,12 +6,10 @@
 namespace pippin::torch {
 namespace {
 
-using enum RecurrentKind;
-
 // PyTorch stacks input, forget, cell and output; or reset, update and candidate.
 Ints gate_order(RecurrentKind kind) {
-  if (kind == kLstm) return {0, 3, 1, 2};
-  return kind == kGru ? Ints{1, 0, 2} : Ints{0};
+  if (kind == RecurrentKind::kLstm) return {0, 3, 1, 2};
+  return kind == RecurrentKind::kGru ? Ints{1, 0, 2} : Ints{0};
 }
 
 // `weights` are the two matrices and the two biases, which may be None.
@@ -33,10 +31,11 @@ Values initial_state(const Call& c) {
 
 template <RecurrentKind kKind>
 Operand cell(Call& c) {
-  const Values results = run_direction(
-      c.b, {.kind = kKind, .reset_after = kKind == kGru}, unsqueeze(c.b, c.tensor("input"), {0}),
-      {c["w_ih"], c["w_hh"], c["b_ih"], c["b_hh"]}, initial_state(c));
-  return kKind == kLstm ? Values{results[0], results[2]} : Values{results[0]};
+  const Values results =
+      run_direction(c.b, {.kind = kKind, .reset_after = kKind == RecurrentKind::kGru},
+                    unsqueeze(c.b, c.tensor("input"), {0}),
+                    {c["w_ih"], c["w_hh"], c["b_ih"], c["b_hh"]}, initial_state(c));
+  return kKind == RecurrentKind::kLstm ? Values{results[0], results[2]} : Values{results[0]};
 }
 
 Operand run_layers(Call& c, RecurrentKind kind) {
@@ -67,15 +66,15 @@ Operand run_layers(Call& c, RecurrentKind kind) {
       Values state;
       for (const Value all : initial) state.push_back(take(b, all, 0, index));
       const Values results =
-          run_direction(b, {kind, direction == 1, kind == kGru}, x, weights, state);
+          run_direction(b, {kind, direction == 1, kind == RecurrentKind::kGru}, x, weights, state);
       hidden.push_back(results[0]);
       sequences.push_back(results[1]);
-      if (kind == kLstm) cells.push_back(results[2]);
+      if (kind == RecurrentKind::kLstm) cells.push_back(results[2]);
     }
     x = directions == 1 ? sequences[0] : b.add(Concat{2}, sequences);
   }
   Values results = {steps_first(x), stack(b, hidden, 0)};
-  if (kind == kLstm) results.push_back(stack(b, cells, 0));
+  if (kind == RecurrentKind::kLstm) results.push_back(stack(b, cells, 0));
   return results;
 }
 
@@ -88,14 +87,17 @@ constexpr std::string_view kLayers =
     "input, hx, params, has_biases, num_layers, dropout, train, bidirectional, batch_first";
 constexpr std::string_view kCell = "input, hx, w_ih, w_hh, b_ih, b_hh";
 
-constexpr Importer kImporters[] = {
-    {"lstm.input", kLayers, layers<kLstm>},     {"gru.input", kLayers, layers<kGru>},
-    {"rnn_tanh.input", kLayers, layers<kTanh>}, {"rnn_relu.input", kLayers, layers<kRelu>},
-    {"lstm_cell", kCell, cell<kLstm>},          {"gru_cell", kCell, cell<kGru>},
+constexpr Importer kRecurrentImporters[] = {
+    {"lstm.input", kLayers, layers<RecurrentKind::kLstm>},
+    {"gru.input", kLayers, layers<RecurrentKind::kGru>},
+    {"rnn_tanh.input", kLayers, layers<RecurrentKind::kTanh>},
+    {"rnn_relu.input", kLayers, layers<RecurrentKind::kRelu>},
+    {"lstm_cell", kCell, cell<RecurrentKind::kLstm>},
+    {"gru_cell", kCell, cell<RecurrentKind::kGru>},
 };
 
 }  // namespace
 
-Importers recurrent_importers() { return kImporters; }
+Importers recurrent_importers() { return kRecurrentImporters; }
 
 }  // namespace pippin::torch

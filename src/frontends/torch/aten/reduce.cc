@@ -129,7 +129,7 @@ Operand topk(Call& c) { return best(c, c.dim("k"), c.flag("largest")); }
 Operand sort(Call& c) { return best(c, std::nullopt, c.flag("descending")); }
 Operand argsort(Call& c) { return sort(c).as_list()[1]; }
 
-constexpr Importer kImporters[] = {
+constexpr Importer kReduceImporters[] = {
     {"sum", "self, dtype", accumulate<ReduceKind::kSum>},
     {"sum.dim_IntList", "self, dim, keepdim=False, dtype", accumulate<ReduceKind::kSum>},
     {"mean", "self, dtype", accumulate<ReduceKind::kMean>},
@@ -171,6 +171,6 @@ constexpr Importer kImporters[] = {
 
 }  // namespace
 
-Importers reduce_importers() { return kImporters; }
+Importers reduce_importers() { return kReduceImporters; }
 
 }  // namespace pippin::torch

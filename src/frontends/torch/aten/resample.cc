@@ -123,7 +123,7 @@ Value interpolate(const Call& c, Resize op) {
   return target.resize(c.b, op);
 }
 
-Operand linear(Call& c) { return interpolate(c, {.mode = Interpolation::kLinear}); }
+Operand upsample_linear(Call& c) { return interpolate(c, {.mode = Interpolation::kLinear}); }
 Operand cubic(Call& c) { return interpolate(c, {.mode = Interpolation::kCubic}); }
 
 template <Interpolation kMode>
@@ -147,12 +147,13 @@ Operand grid_sample(Call& c) {
 constexpr std::string_view kNearest = "input, output_size, scale_factors";
 constexpr std::string_view kSmooth = "input, output_size, align_corners, scale_factors";
 
-constexpr Importer kImporters[] = {
+constexpr Importer kResampleImporters[] = {
     {"upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec", kNearest,
      nearest<false>},
     {"_upsample_nearest_exact1d.vec _upsample_nearest_exact2d.vec _upsample_nearest_exact3d.vec",
      kNearest, nearest<true>},
-    {"upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec", kSmooth, linear},
+    {"upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec", kSmooth,
+     upsample_linear},
     {"upsample_bicubic2d.vec", kSmooth, cubic},
     {"_upsample_bilinear2d_aa.vec", kSmooth, antialiased<Interpolation::kLinear>},
     {"_upsample_bicubic2d_aa.vec", kSmooth, antialiased<Interpolation::kCubic>},
@@ -166,6 +167,6 @@ constexpr Importer kImporters[] = {
 
 }  // namespace
 
-Importers resample_importers() { return kImporters; }
+Importers resample_importers() { return kResampleImporters; }
 
 }  // namespace pippin::torch

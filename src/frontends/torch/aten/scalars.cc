@@ -68,7 +68,7 @@ Operand calculate(Call& c, BinaryKind kind) {
 }
 
 template <BinaryKind kKind>
-Operand binary(Call& c) {
+Operand on_numbers(Call& c) {
   return calculate(c, kKind);
 }
 
@@ -89,7 +89,7 @@ Operand square_root(Call& c) {
   return Operand::computed(c.b, c.value("a", DType::kF64).apply(UnaryKind::kSqrt));
 }
 
-Operand logical_not(Call& c) {
+Operand sym_not(Call& c) {
   return Operand::computed(c.b, c.value("a", DType::kBool).apply(UnaryKind::kNot));
 }
 
@@ -112,34 +112,34 @@ Operand assert_true(Call& c) {
 // These restate what the exporter knew: types, which are checked anyway, and the symbols' ranges.
 Operand nothing(Call& /*call*/) { return {}; }
 
-constexpr Importer kImporters[] = {
+constexpr Importer kScalarsImporters[] = {
     {"sym_size.int", "self, dim", size},
     {"sym_stride.int", "self, dim", stride},
     {"sym_numel", "self", numel},
     {"sym_storage_offset", "self", storage_offset},
     {"item _local_scalar_dense", "self", item},
-    {"_operator::add executorch_prim::add.Scalar", "a, b", binary<kAdd>},
-    {"_operator::sub executorch_prim::sub.Scalar", "a, b", binary<kSub>},
-    {"_operator::mul executorch_prim::mul.Scalar", "a, b", binary<kMul>},
-    {"_operator::truediv executorch_prim::truediv.Scalar", "a, b", binary<kDiv>},
-    {"_operator::floordiv executorch_prim::floordiv.Scalar", "a, b", binary<kFloorDiv>},
-    {"_operator::mod executorch_prim::mod.Scalar", "a, b", binary<kMod>},
-    {"_operator::pow", "a, b", binary<kPow>},
-    {"_operator::lshift", "a, b", binary<kShiftLeft>},
-    {"_operator::rshift", "a, b", binary<kShiftRight>},
+    {"_operator::add executorch_prim::add.Scalar", "a, b", on_numbers<kAdd>},
+    {"_operator::sub executorch_prim::sub.Scalar", "a, b", on_numbers<kSub>},
+    {"_operator::mul executorch_prim::mul.Scalar", "a, b", on_numbers<kMul>},
+    {"_operator::truediv executorch_prim::truediv.Scalar", "a, b", on_numbers<kDiv>},
+    {"_operator::floordiv executorch_prim::floordiv.Scalar", "a, b", on_numbers<kFloorDiv>},
+    {"_operator::mod executorch_prim::mod.Scalar", "a, b", on_numbers<kMod>},
+    {"_operator::pow", "a, b", on_numbers<kPow>},
+    {"_operator::lshift", "a, b", on_numbers<kShiftLeft>},
+    {"_operator::rshift", "a, b", on_numbers<kShiftRight>},
     {"torch::sym_ite executorch_prim::sym_ite.Scalar", "b, t, f", choose},
-    {"_operator::and_", "a, b", binary<kAnd>},
-    {"_operator::or_", "a, b", binary<kOr>},
-    {"_operator::eq executorch_prim::eq.Scalar", "a, b", binary<kEqual>},
-    {"_operator::ne", "a, b", binary<kNotEqual>},
-    {"_operator::lt executorch_prim::lt.Scalar", "a, b", binary<kLess>},
-    {"_operator::le executorch_prim::le.Scalar", "a, b", binary<kLessEqual>},
-    {"_operator::gt executorch_prim::gt.Scalar", "a, b", binary<kGreater>},
-    {"_operator::ge executorch_prim::ge.Scalar", "a, b", binary<kGreaterEqual>},
-    {"torch::sym_min executorch_prim::sym_min.Scalar", "a, b", binary<kMin>},
-    {"torch::sym_max executorch_prim::sym_max.Scalar", "a, b", binary<kMax>},
+    {"_operator::and_", "a, b", on_numbers<kAnd>},
+    {"_operator::or_", "a, b", on_numbers<kOr>},
+    {"_operator::eq executorch_prim::eq.Scalar", "a, b", on_numbers<kEqual>},
+    {"_operator::ne", "a, b", on_numbers<kNotEqual>},
+    {"_operator::lt executorch_prim::lt.Scalar", "a, b", on_numbers<kLess>},
+    {"_operator::le executorch_prim::le.Scalar", "a, b", on_numbers<kLessEqual>},
+    {"_operator::gt executorch_prim::gt.Scalar", "a, b", on_numbers<kGreater>},
+    {"_operator::ge executorch_prim::ge.Scalar", "a, b", on_numbers<kGreaterEqual>},
+    {"torch::sym_min executorch_prim::sym_min.Scalar", "a, b", on_numbers<kMin>},
+    {"torch::sym_max executorch_prim::sym_max.Scalar", "a, b", on_numbers<kMax>},
     {"_operator::neg executorch_prim::neg.Scalar", "a", negate},
-    {"torch::sym_not executorch_prim::sym_not.Scalar", "a", logical_not},
+    {"torch::sym_not executorch_prim::sym_not.Scalar", "a", sym_not},
     {"torch::sym_float executorch_prim::sym_float.Scalar", "a", to_float},
     {"torch::_sym_sqrt torch::sym_sqrt", "a", square_root},
     {"torch::sym_int math::trunc executorch_prim::sym_int.Scalar executorch_prim::trunc.Scalar",
@@ -154,6 +154,6 @@ constexpr Importer kImporters[] = {
 
 }  // namespace
 
-Importers scalar_importers() { return kImporters; }
+Importers scalar_importers() { return kScalarsImporters; }
 
 }  // namespace pippin::torch

@@ -153,7 +153,7 @@ Operand leaky_relu(Call& c) {
   return c.tensor("self").apply(kLeakyRelu, static_cast<float>(c.number("negative_slope")));
 }
 
-constexpr Importer kImporters[] = {
+constexpr Importer kUnaryImporters[] = {
     {"abs", "self", on_numbers<kAbs>},
     {"neg", "self", on_numbers<kNeg>},
     {"relu", "self", on_numbers<kRelu>},
@@ -215,6 +215,6 @@ constexpr Importer kImporters[] = {
 
 }  // namespace
 
-Importers unary_importers() { return kImporters; }
+Importers unary_importers() { return kUnaryImporters; }
 
 }  // namespace pippin::torch

@@ -308,7 +308,7 @@ Operand slice(Call& c) { return slice_view(c, c.variable("self")); }
 Operand select(Call& c) { return select_view(c, c.variable("self")); }
 Operand diagonal(Call& c) { return diagonal_view(c, c.variable("self")); }
 
-constexpr Importer kImporters[] = {
+constexpr Importer kViewsImporters[] = {
     {"alias detach lift_fresh resolve_conj resolve_neg", "self", alias},
     {"view _unsafe_view executorch_prim::et_view", "self, size", view},
     {"reshape", "self, shape", reshape},
@@ -386,6 +386,6 @@ Variable diagonal_view(Call& c, const Variable& x) {
   return strided(c.b, flat, layout);
 }
 
-Importers view_importers() { return kImporters; }
+Importers view_importers() { return kViewsImporters; }
 
 }  // namespace pippin::torch

@@ -256,7 +256,7 @@ constexpr std::string_view kAveragePool =
     "self, kernel_size, stride, padding=0, ceil_mode=False, count_include_pad=True, "
     "divisor_override";
 
-constexpr Importer kImporters[] = {
+constexpr Importer kWindowImporters[] = {
     {"convolution",
      "input, weight, bias, stride, padding, dilation, transposed, output_padding, groups",
      convolution},
@@ -287,6 +287,6 @@ constexpr Importer kImporters[] = {
 
 }  // namespace
 
-Importers window_importers() { return kImporters; }
+Importers window_importers() { return kWindowImporters; }
 
 }  // namespace pippin::torch

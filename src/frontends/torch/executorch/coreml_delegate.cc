@@ -39,7 +39,7 @@ class FlattenedFolder {
       require(!name.empty() && name != "." && name != ".." && name == printable(name) &&
                   name.find('/') == std::string::npos,
               "the Core ML delegate has a file named {}", quote(name));
-      visit(child.integer(), path.empty() ? name : fmt::format("{}/{}", path, name), depth + 1);
+      visit(child.integer(), path.empty() ? name : format_text("{}/{}", path, name), depth + 1);
     }
   }
 
@@ -84,7 +84,7 @@ std::vector<EmbeddedPackage> embedded_packages(const Bytes& executorch_file) {
     }
     for (const DelegateBlob& blob : method.delegates) {
       if (blob.backend != kCoreMlBackend) continue;
-      packages.push_back({fmt::format("{}_{}", stem, packages.size()),
+      packages.push_back({format_text("{}_{}", stem, packages.size()),
                           read_coreml_delegate(blob.payload, program).files});
     }
   }

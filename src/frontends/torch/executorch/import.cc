@@ -48,13 +48,13 @@ std::optional<Kernel> find_kernel(const KernelName& kernel) {
       {"aten.topk.values", "default"},
       {"aten.var.out", "dim"}};
   const auto find = [&](std::string_view overload) {
-    return find_operator(fmt::format("{}.{}", kernel.name, overload));
+    return find_operator(format_text("{}.{}", kernel.name, overload));
   };
   constexpr std::string_view kOut = "_out";
   const std::string_view overload = kernel.overload;
   std::optional<Operator> op = find(overload);
   if (op) return Kernel{*op, false};
-  if (const auto found = kIrregular.find(fmt::format("{}.{}", kernel.name, overload));
+  if (const auto found = kIrregular.find(format_text("{}.{}", kernel.name, overload));
       found != kIrregular.end()) {
     op = find(found->second);
   } else if (overload == "out") {
@@ -68,7 +68,7 @@ std::optional<Kernel> find_kernel(const KernelName& kernel) {
 
 Source source_of(const Method& method, size_t position) {
   const Instruction& instruction = method.instructions[position];
-  Source source{fmt::format("{}:{}", method.name, position), "branch", instruction.location};
+  Source source{format_text("{}:{}", method.name, position), "branch", instruction.location};
   if (instruction.kind == Kind::kDelegate) {
     source.op_type = method.delegates[instruction.target].backend + " delegate";
   } else if (instruction.kind == Kind::kKernel) {
@@ -170,7 +170,7 @@ class MethodImporter {
       // The file says that a tensor is dynamic, but not on which axes.
       for (int axis = 0; slot.is_dynamic && axis < shape.rank(); ++axis) {
         if (slot.sizes[axis] < 2) continue;
-        shape[axis] = Dim::symbol(fmt::format("input{}_axis{}", i, axis), 1, slot.sizes[axis]);
+        shape[axis] = Dim::symbol(format_text("input{}_axis{}", i, axis), 1, slot.sizes[axis]);
       }
       write(method_.inputs[i], root_.input(names[i], {slot.dtype, shape}), root_);
     }
@@ -210,7 +210,7 @@ class MethodImporter {
   }
 
   Value add_state(std::string name, const Memory::Place& place, const Tensor& initial) {
-    if (name.empty()) name = fmt::format("state.{}", state_.size());
+    if (name.empty()) name = format_text("state.{}", state_.size());
     state_.push_back({name, place, root_.input(name, type_of(initial))});
     function_.initial_state.push_back(initial);
     return state_.back().input;
@@ -226,8 +226,10 @@ class MethodImporter {
     require(element_count(slot.sizes) <= kMaxElements, "a buffer of shape {} is too large",
             slot.sizes);
     const Value input = add_state(slot.name, place, Tensor::full(slot.dtype, slot.sizes, 0));
-    model_.notes.push_back(fmt::format(
-        "the file holds no first value for {}, so it starts as zeros", quote(state_.back().name)));
+    model_.notes.push_back(
+        make_note("state-starts-as-zeros",
+                  format_text("the file holds no first value for {}, so it starts as zeros",
+                              quote(state_.back().name))));
     return input;
   }
 

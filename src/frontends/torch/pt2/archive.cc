@@ -40,7 +40,7 @@ std::optional<DType> dtype_of(int64_t code) {
 }
 
 std::string describe_dtype(int64_t code) {
-  return 29 <= code && code <= 33 ? "8-bit floats" : fmt::format("elements of type {}", code);
+  return 29 <= code && code <= 33 ? "8-bit floats" : format_text("elements of type {}", code);
 }
 
 double read_float(const Json& json) {
@@ -213,7 +213,7 @@ class GraphReader {
       return list;
     }
     if (kind.starts_with("as_sym_") || kind == "as_optional_tensor") return argument(value, depth);
-    return {.kind = Kind::kUnreadable, .name = fmt::format("values stored {}", printable(kind))};
+    return {.kind = Kind::kUnreadable, .name = format_text("values stored {}", printable(kind))};
   }
 
   Bindings symbols_;
@@ -302,21 +302,21 @@ class Archive {
 
   ExportedProgram program() const {
     const std::string model = model_name();
-    ExportedProgram program = parse(fmt::format("models/{}.json", model), read_program);
+    ExportedProgram program = parse(format_text("models/{}.json", model), read_program);
     for (const std::string_view group : {"weights", "constants"}) {
-      const std::string folder = fmt::format("data/{}/", group);
+      const std::string folder = format_text("data/{}/", group);
       require(!has(folder + model + ".pt"),
               "the {} are pickled, and Pippin runs nothing from a file\n"
               "  help: export again with PyTorch 2.9 or newer",
               group);
-      const std::string config = fmt::format("{}{}_{}_config.json", folder, model, group);
+      const std::string config = format_text("{}{}_{}_config.json", folder, model, group);
       if (has(config))
         parse(config, [&](const Json& json) { read_weights(json, folder, program); });
     }
     if (const std::string facts = "extra/pippin.json"; has(facts)) {
       parse(facts, [&](const Json& json) { read_module_facts(json, program); });
     }
-    program.example_storages = count_storages(fmt::format("data/sample_inputs/{}.pt", model));
+    program.example_storages = count_storages(format_text("data/sample_inputs/{}.pt", model));
     return program;
   }
 

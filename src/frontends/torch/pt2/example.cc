@@ -114,7 +114,7 @@ Tensor read_tensor(const Tokens& tokens, size_t at, const ZipArchive& zip,
                    const std::string& root) {
   require(at >= 5, "a storage has no name");
   const DType dtype = storage_type(tokens[at - 5].text);
-  const Bytes bytes = zip.read(fmt::format("{}data/{}", root, tokens[at - 4].text));
+  const Bytes bytes = zip.read(format_text("{}data/{}", root, tokens[at - 4].text));
   const auto owner = std::make_shared<const Bytes>(bytes);
   const Tensor storage =
       Tensor::view(dtype, {std::ssize(bytes.view()) / size_of(dtype)}, owner->view().data(), owner);

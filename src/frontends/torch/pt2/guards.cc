@@ -15,7 +15,7 @@ namespace {
 
 using enum BinaryKind;
 
-constexpr int kMaxDepth = 200;
+constexpr int kMaxGuardDepth = 200;
 
 // Python's, from the loosest.
 enum Precedence : uint8_t { kEither, kBoth, kNegation, kComparison, kSum, kProduct, kSign, kPower };
@@ -168,7 +168,7 @@ class GuardReader {
   }
 
   Value expression(int loosest, int depth) {
-    require(depth <= kMaxDepth, "it is nested over {} deep", kMaxDepth);
+    require(depth <= kMaxGuardDepth, "it is nested over {} deep", kMaxGuardDepth);
     Value left = operand(depth + 1);
     for (bool has_compared = false;;) {
       skip_spaces();
@@ -276,7 +276,7 @@ class GuardReader {
     if (!place && path.size() > 1) {
       // A strict export counts the leaves. The file lists *args and **kwargs item by item.
       if (path[0] == "flat_args" && path.size() == 2) return position(path[1]);
-      place = root.child(fmt::format("{}_{}", path[0], path[1]));
+      place = root.child(format_text("{}_{}", path[0], path[1]));
       if (!place) place = root.child(path[1]);
       next = 2;
     }
@@ -342,7 +342,7 @@ void enforce_guard(Builder& b, std::string_view guard, const GuardedInputs& inpu
         quote(guard.substr(0, kShown)), error.what());
   }
   if (uniform_value(holds) == 1.0) return;
-  b.add_results(Assert{fmt::format("the model was exported only for inputs where {}\n"
+  b.add_results(Assert{format_text("the model was exported only for inputs where {}\n"
                                    "  help: export it again from an example of this size",
                                    printable(reader.wording()))},
                 {holds});

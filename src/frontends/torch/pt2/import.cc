@@ -145,7 +145,7 @@ class Walker {
   Operands autocast(const ExportedNode& node) {
     require(resolve(input(node, 2)).as_number() == 0,
             "autocast picks types as PyTorch runs, and the file does not hold them\n"
-            "  help: export without autocast; --precision fp16 does its job");
+            "  help: export without autocast; ⟦precision=fp16⟧ does its job");
     return run_region(node, 4);
   }
 
@@ -261,7 +261,7 @@ void refuse_merged_inputs(const ExportedProgram& program) {
     const TensorRecord& record = graph.tensors.at(name);
     const Layout layout = record.layout.value_or(Layout{});
     const std::string likeness =
-        fmt::format("{}{}{}{}", record.dtype_code, layout.sizes, layout.strides, layout.offset);
+        format_text("{}{}{}{}", record.dtype_code, layout.sizes, layout.strides, layout.offset);
     if (!used.contains(name)) {
       unused.emplace(likeness, name);
     } else if (unused.contains(likeness)) {
@@ -454,14 +454,14 @@ Model import_exported_program(const Bytes& file) {
       "a custom operator must be rewritten with PyTorch's own");
 
   refuse_merged_inputs(program);
-  std::vector<std::string> notes;
+  Notes notes;
   if (!program.was_evaluating) notes = check_training_mode(program.graph);
 
   // Which buffers are state shows only once the writes through views have been followed.
   FunctionBuilder stateless(program, {});
   const std::set<std::string> state = stateless.written_weights();
   Model model = state.empty() ? stateless.finish() : FunctionBuilder(program, state).finish();
-  model.notes.insert(model.notes.end(), notes.begin(), notes.end());
+  append(model.notes, notes);
   return model;
 }
 

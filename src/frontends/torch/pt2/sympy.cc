@@ -6,7 +6,7 @@
 namespace pippin::torch {
 namespace {
 
-constexpr int kMaxDepth = 32;
+constexpr int kMaxExpressionDepth = 32;
 constexpr int64_t kMaxPower = 8;
 
 std::optional<Dim> apply(std::string_view function, const Dim& a, const Dim& b) {
@@ -38,7 +38,7 @@ class Parser {
       take_until(')');
       return found == symbols_.end() ? std::nullopt : std::optional(found->second);
     }
-    if (rest_.empty() || depth > kMaxDepth) return std::nullopt;
+    if (rest_.empty() || depth > kMaxExpressionDepth) return std::nullopt;
     std::optional<Dim> result = expression(depth + 1);
     while (result && skip(", ")) {
       const std::optional<Dim> next = expression(depth + 1);

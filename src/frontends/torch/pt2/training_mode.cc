@@ -45,14 +45,17 @@ void find_training_norms(const ExportedGraph& graph, std::vector<const Source*>&
 
 }  // namespace
 
-std::vector<std::string> check_training_mode(const ExportedGraph& graph) {
+Notes check_training_mode(const ExportedGraph& graph) {
   std::vector<const Source*> norms;
   find_training_norms(graph, norms);
   if (norms.empty()) return {};
-  return {fmt::format(
-      "the model has {} in training mode, first {}, and such a layer goes by each batch's own "
-      "statistics; for inference, call model.eval() before exporting",
-      count_of(std::ssize(norms), "norm"), quote(norms[0]->name))};
+  return {make_note(
+      "training-mode",
+      format_text(
+          "the model has {} in training mode, first {}, and such a layer goes by each batch's own "
+          "statistics",
+          count_of(std::ssize(norms), "norm"), quote(norms[0]->name)),
+      "for inference, call model.eval() before exporting")};
 }
 
 }  // namespace pippin::torch

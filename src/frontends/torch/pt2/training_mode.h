@@ -4,12 +4,13 @@
 #include <string>
 #include <vector>
 
+#include "base/diagnostic.h"
 #include "frontends/torch/pt2/archive.h"
 
 namespace pippin::torch {
 
 // Throws at dropout that is switched on. Returns a note if a norm updates its running statistics,
 // which some models mean to do.
-std::vector<std::string> check_training_mode(const ExportedGraph& graph);
+Notes check_training_mode(const ExportedGraph& graph);
 
 }  // namespace pippin::torch

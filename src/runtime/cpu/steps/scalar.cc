@@ -62,7 +62,7 @@ ScalarKernel comparison(BinaryKind kind) {
 
 // In an unsigned type, which wraps.
 template <class T>
-ScalarKernel arithmetic(BinaryKind kind) {
+ScalarKernel scalar_arithmetic(BinaryKind kind) {
   switch (kind) {
     case BinaryKind::kAdd: return for_elements<std::plus<>, T, T, T>;
     case BinaryKind::kSub: return for_elements<std::minus<>, T, T, T>;
@@ -75,8 +75,10 @@ ScalarKernel binary_kernel(BinaryKind kind, DType dtype) {
   const bool compares = is_comparison(kind);
   switch (storage_type(dtype)) {
     case DType::kF32: return comparison<float>(kind);
-    case DType::kI32: return compares ? comparison<int32_t>(kind) : arithmetic<uint32_t>(kind);
-    case DType::kI64: return compares ? comparison<int64_t>(kind) : arithmetic<uint64_t>(kind);
+    case DType::kI32:
+      return compares ? comparison<int32_t>(kind) : scalar_arithmetic<uint32_t>(kind);
+    case DType::kI64:
+      return compares ? comparison<int64_t>(kind) : scalar_arithmetic<uint64_t>(kind);
     case DType::kBool:
       if (kind == BinaryKind::kAnd) return for_elements<std::logical_and<>, bool, uint8_t, uint8_t>;
       if (kind == BinaryKind::kOr) return for_elements<std::logical_or<>, bool, uint8_t, uint8_t>;

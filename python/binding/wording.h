@@ -1,0 +1,19 @@
+// Diagnostics in the words of a Python user.
+#pragma once
+
+#include "binding.h"
+#include "present/presenter.h"
+
+namespace pippin::python {
+
+std::string spell_keyword(std::string_view option, std::span<const std::string> values);
+inline constexpr Presenter kPresenter(spell_keyword);
+
+// The text, id, severity, place, cause and fix, as `pippin.Diagnostic` takes them.
+nb::tuple describe(const Diagnostic& diagnostic);
+nb::list describe(const Notes& notes);
+
+// Makes `pippin.Error`, and has C++ exceptions raise it.
+void bind_errors(nb::module_& module);
+
+}  // namespace pippin::python

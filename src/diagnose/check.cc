@@ -1,0 +1,310 @@
+#include "diagnose/check.h"
+
+#include <algorithm>
+#include <set>
+#include <tuple>
+#include <unordered_map>
+
+#include "base/require.h"
+#include "compiler/shapes.h"
+#include "compiler/summary.h"
+#include "frontends/coreml/import.h"
+#include "frontends/torch/import.h"
+#include "mil/names.h"
+#include "mil/package.h"
+#include "mil/rules/check.h"
+#include "runtime/stages.h"
+
+namespace pippin {
+namespace {
+
+using Findings = std::vector<Diagnostic>;
+
+// `fix` replaces the error's own.
+Diagnostic from_error(std::string id, Severity severity, const Error& error, std::string fix = "") {
+  const Diagnostic& own = error.diagnostic();
+  return {.id = std::move(id),
+          .severity = severity,
+          .cause = to_string(Diagnostic{.place = own.place, .cause = own.cause}),
+          .fix = fix.empty() ? own.fix : std::move(fix)};
+}
+
+// The lowering names each operation after its source layer, or after the output that it gives.
+void name_source_layers(const Graph& graph, Findings& findings) {
+  std::unordered_map<std::string, const Source*> sources;
+  for (const auto& [name, value] : graph.outputs()) {
+    sources.emplace(mil::legal_name(name), &value.producer().source());
+  }
+  for (const Node node : graph.nodes()) {
+    const std::string_view name = node.source().name;
+    sources.emplace(
+        mil::legal_name(name.substr(std::min(name.find_first_not_of('/'), name.size()))),
+        &node.source());
+  }
+  for (Diagnostic& finding : findings) {
+    if (finding.place.node.empty() || finding.place.is_an_edge()) continue;
+    // A layer's later operations have words added.
+    std::string name = finding.place.node;
+    while (!sources.contains(name) && name.find('_') != std::string::npos)
+      name.resize(name.rfind('_'));
+    const auto found = sources.find(name);
+    if (found == sources.end() || found->second->name.empty()) continue;
+    finding.place.node = found->second->name;
+    finding.place.op_type = found->second->op_type;
+  }
+}
+
+void check_interface(const Function& function, Findings& findings) {
+  for (const NamedValue& output : function.outputs()) {
+    if (std::optional<std::string> cause = find_stale_shape(function, output)) {
+      findings.push_back(
+          {.id = "stale-output-shape",
+           .severity = Severity::kWarning,
+           .place = {.function = function.name, .node = output.name, .op_type = "output"},
+           .cause = "it is " + *cause,
+           .fix = "Pippin ignores the declaration; remove it for other runtimes",
+           .source = "FastFaceSwap#5"});
+    }
+  }
+  const auto nests = [](const Structure& outer) {
+    return std::ranges::any_of(outer.children,
+                               [](const Structure& child) { return !child.children.empty(); });
+  };
+  const std::optional<Structure>&in = function.input_structure, &out = function.output_structure;
+  if ((in && nests(*in)) || (out && (out->kind == Structure::Kind::kDict || nests(*out)))) {
+    findings.push_back({.id = "structured-io",
+                        .severity = Severity::kNote,
+                        .place = {.function = function.name},
+                        .cause = "the model takes or returns nested values, and Core ML has only "
+                                 "flat ones",
+                        .fix = "Pippin flattens them; `pippin inspect` shows the names",
+                        .source = "pytorch/executorch#6663"});
+  }
+}
+
+Diagnostic fragmentation(int partitions, std::string function) {
+  return {.id = "partition-fragmentation",
+          .severity = Severity::kWarning,
+          .place = {.function = std::move(function)},
+          .cause = format_text("Core ML's share is cut into {} partitions, and each edge costs a "
+                               "round trip",
+                               partitions),
+          .fix = "replace the layers between them, or move those to the model's start or end",
+          .source = "microsoft/onnxruntime#28022"};
+}
+
+// Gathers what is found in the Core ML packages of one model.
+class Checker {
+ public:
+  explicit Checker(const CompileRequest& request)
+      : target_(request.names_target ? std::optional(request.options.opset) : std::nullopt) {}
+
+  Findings& findings() { return report_.findings; }
+  void add(const Findings& more) { findings().insert(findings().end(), more.begin(), more.end()); }
+
+  // `counts` is whether its arithmetic belongs to the first function, at the first size.
+  Findings examine(const mil::Package& package, bool counts = true) {
+    if (package.specification_version >= newest_version_) {
+      newest_version_ = package.specification_version;
+      report_.oldest_os = mil::oldest_os(package);
+    }
+    if (counts && !package.functions.empty()) {
+      const mil::NeuralEngineEstimate estimate = mil::estimate_neural_engine(package.functions[0]);
+      estimate_.arithmetic += estimate.arithmetic;
+      estimate_.eligible_arithmetic += estimate.eligible_arithmetic;
+    }
+    return mil::check_package(package, target_);
+  }
+
+  // A package that someone else may have written. Importing it gives the symbolic shapes that its
+  // own types cannot state.
+  void add_foreign(const mil::Package& package, const std::string& delegate = "") {
+    Findings found = examine(package);
+    if (std::ranges::count(found, Severity::kError, &Diagnostic::severity) == 0) {
+      try {
+        const Model model = coreml::import_package(package, coreml::Interface::kPackage);
+        for (const Function& function : model.functions) check_interface(function, found);
+      } catch (const Error& error) {
+        found.push_back(from_error("cannot-simulate", Severity::kWarning, error,
+                                   "if the cause is a fault in the model, convert it again"));
+      }
+    }
+    for (Diagnostic& finding : found) {
+      if (!delegate.empty()) finding.place.function = delegate;
+    }
+    add(found);
+  }
+
+  void add_program(const Program& program) {
+    const std::vector<Function>& functions = program.model().functions;
+    for (int index = 0; index < std::ssize(functions); ++index) {
+      check_interface(functions[index], findings());
+      add_overlays(program, index);
+      add_cuts(summarize(program, index), functions[index].name, index == 0);
+    }
+  }
+
+  CheckReport finish() {
+    std::ranges::stable_sort(findings(), {}, &Diagnostic::severity);
+    // A layer may have several operations, and a partition several variants.
+    std::set<std::tuple<std::string, std::string, std::string, Severity>> seen;
+    std::erase_if(findings(), [&](const Diagnostic& f) {
+      return !seen.emplace(f.place.function, f.id, f.place.node.empty() ? f.cause : f.place.node,
+                           f.severity)
+                  .second;
+    });
+    if (estimate_.arithmetic > 0) {
+      report_.neural_engine_share =
+          core_ml_share_ * estimate_.eligible_arithmetic / estimate_.arithmetic;
+    }
+    return std::move(report_);
+  }
+
+ private:
+  void add_overlays(const Program& program, int function) {
+    const Partitions& partitions = program.partitions(function);
+    for (size_t i = 0; i < partitions.size(); ++i) {
+      if (partitions[i].backend != Backend::kCoreMl) continue;
+      for (const Variant& variant : partitions[i].variants) {
+        const bool first = function == 0 && &variant == partitions[i].variants.data();
+        Findings found = examine(mil::decode(variant.payload, variant.blobs), first);
+        // Only the runtime sees a partition's edges.
+        std::erase_if(found, [](const Diagnostic& finding) {
+          return finding.severity == Severity::kNote && finding.place.is_an_edge();
+        });
+        name_source_layers(program.stages(function).partitions[i].graph, found);
+        for (Diagnostic& finding : found)
+          finding.place.function = program.model().functions[function].name;
+        add(found);
+      }
+    }
+  }
+
+  void add_cuts(const Summary& summary, const std::string& function, bool is_first) {
+    for (const Summary::Share& share : summary.shares) {
+      if (share.backend != Backend::kCoreMl) continue;
+      if (is_first) core_ml_share_ = share.arithmetic;
+      if (share.partitions > 1) findings().push_back(fragmentation(share.partitions, function));
+    }
+    for (const Summary::Cut& cut : summary.cuts) {
+      for (const Source& source : cut.sources) {
+        findings().push_back(
+            {.id = "cpu-fallback",
+             .severity = Severity::kWarning,
+             .place = {.function = function, .node = source.name, .op_type = source.op_type},
+             .cause = cut.reason,
+             .fix = "a .pippin program runs it on the CPU; for an .mlpackage, "
+                    "take it out of the model"});
+      }
+    }
+  }
+
+  std::optional<mil::Opset> target_;
+  CheckReport report_;
+  int newest_version_ = 0;
+  mil::NeuralEngineEstimate estimate_;
+  double core_ml_share_ = 1;
+};
+
+// Whether the ExecuTorch program has any Core ML delegate.
+bool check_delegates(const std::string& path, Checker& checker) {
+  const std::vector<torch::EmbeddedPackage> packages =
+      torch::embedded_packages(Bytes::map_file(path));
+  std::map<std::string, int> count_by_method;
+  for (const torch::EmbeddedPackage& embedded : packages) {
+    const std::string& name = embedded.name;
+    with_place([&] { return "delegate " + quote(name); },
+               [&] { checker.add_foreign(mil::read_package(embedded.files), name); });
+    ++count_by_method[name.substr(0, name.rfind('_'))];
+  }
+  for (const auto& [method, count] : count_by_method) {
+    if (count > 1) checker.findings().push_back(fragmentation(count, method));
+  }
+  return !packages.empty();
+}
+
+// Whether every input has the bounded size that Core ML needs.
+bool check_sizes(const Model& model, const CompileOptions& options, Findings& findings) {
+  require_known_inputs(model, options.shapes);
+  bool bounded = true;
+  for (const Function& function : model.functions) {
+    for (const Sizes& sizes : resolve_shapes(function, options.shapes)) {
+      try {
+        require_bounded(function, sizes);
+      } catch (const Error& error) {
+        findings.emplace_back(from_error("flexible-shape-limits", Severity::kError, error))
+            .place.function = function.name;
+        bounded = false;
+      }
+    }
+  }
+  return bounded;
+}
+
+// Why a model that nothing else keeps off Core ML cannot be a package, if it cannot.
+std::optional<Diagnostic> find_package_refusal(const Compilation& compilation) {
+  try {
+    compilation.package();
+    return std::nullopt;
+  } catch (const Error& error) {
+    Diagnostic refusal = error.diagnostic();
+    refusal.place = {};
+    return from_error("program-only", Severity::kNote, Error(refusal));
+  }
+}
+
+void check_source(const Compilation& compilation, Checker& checker) {
+  const LoadedModel& source = compilation.source();
+  const Model& model = source.model();
+  for (const Function& function : model.functions) check_interface(function, checker.findings());
+  const bool is_bounded = about_file(source.path, [&] {
+    return check_sizes(model, compilation.request().options, checker.findings());
+  });
+  if (!is_bounded) return;
+
+  if (compilation.form() == Form::kPackage) {
+    Findings found = checker.examine(compilation.package().package);
+    for (const Function& function : model.functions) name_source_layers(function.graph, found);
+    return checker.add(found);
+  }
+  checker.add_program(compilation.program().program);
+  if (std::ranges::count(checker.findings(), "cpu-fallback", &Diagnostic::id) > 0) return;
+  if (const auto refusal = find_package_refusal(compilation)) checker.add({*refusal});
+}
+
+// Checks the Core ML packages that the file holds, if it has any. They need not be able to run.
+bool check_packages(const std::string& path, Format format, Checker& checker) {
+  if (format == Format::kExecuTorch) return check_delegates(path, checker);
+  if (format == Format::kCoreMl) checker.add_foreign(mil::read_package(path));
+  return format == Format::kCoreMl;
+}
+
+}  // namespace
+
+int CheckReport::count(Severity severity) const {
+  return static_cast<int>(std::ranges::count(findings, severity, &Diagnostic::severity));
+}
+
+CheckReport check(const Compilation& compilation) {
+  const LoadedModel& loaded = compilation.source();
+  Checker checker(compilation.request());
+  if (loaded.is_source()) {
+    check_source(compilation, checker);
+  } else if (loaded.package) {
+    about_file(loaded.path, [&] { checker.add_foreign(*loaded.package); });
+  } else {
+    about_file(loaded.path, [&] { checker.add_program(loaded.program); });
+  }
+  return checker.finish();
+}
+
+CheckReport check_file(const std::string& path, const CompileRequest& request) {
+  const Format format = detect_format(path);
+  Checker checker(request);
+  if (about_file(path, [&] { return check_packages(path, format, checker); }))
+    return checker.finish();
+  const LoadedModel loaded = load_model(path);
+  return check(Compilation(loaded, request));
+}
+
+}  // namespace pippin

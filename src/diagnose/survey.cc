@@ -1,0 +1,41 @@
+#include "diagnose/survey.h"
+
+namespace pippin {
+namespace {
+
+Accuracy measure_accuracy(const Compilation& compilation, const std::string& function_name,
+                          const std::optional<Tensors>& given) {
+  const LoadedModel& loaded = compilation.source();
+  if (loaded.format == Format::kProgram) {
+    return {.note = "A program has no fp32 weights left: for accuracy, inspect its source model."};
+  }
+  Accuracy accuracy{
+      .note = format_text("Accuracy is each layer's simulated Core ML result against fp32, on {}.",
+                          given ? "the given inputs" : "seeded random inputs")};
+  try {
+    const Function& function = loaded.function(function_name);
+    const CompileOptions& options =
+        loaded.is_source() ? compilation.precision().options : compilation.request().options;
+    Notes ignored;
+    const Tensors inputs =
+        given ? *given : seeded_inputs(loaded, function, options.shapes, ignored);
+    for (const LayerError& layer : measure_layers(loaded, function, inputs, options)) {
+      const bool measured = !layer.result.type.empty();  // Only floats are.
+      if (measured) accuracy.layers.emplace(layer.source.name, layer);
+    }
+  } catch (const Error& error) {
+    accuracy.note = format_text("Accuracy was not measured: {}", error.what());
+  }
+  return accuracy;
+}
+
+}  // namespace
+
+Survey survey(const Compilation& compilation, const std::string& function,
+              const std::optional<Tensors>& inputs) {
+  return {.inspection = inspect(compilation, function),
+          .check = check(compilation),
+          .accuracy = measure_accuracy(compilation, function, inputs)};
+}
+
+}  // namespace pippin

@@ -1,0 +1,41 @@
+// What an app's developer may ask of a package, beyond the model itself.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/compile.h"
+#include "compiler/coreml/compress.h"
+#include "driver/load.h"
+#include "io/picture.h"
+
+namespace pippin {
+
+struct AppOptions {
+  std::vector<std::string> images;  // Inputs that take a picture, and normalise it themselves.
+  PictureOptions picture;
+  std::vector<std::string> labels;  // They make it a classifier.
+  std::optional<coreml::WeightFormat> weights;
+
+  // What Xcode shows.
+  std::string author;
+  std::string description;
+  std::string license;
+  std::string version;
+
+  bool is_empty() const;
+};
+
+struct AppPackage : CompiledPackage {
+  std::optional<coreml::Compression> compression;
+};
+
+// If `model` was read from a package, the result keeps all of `source` that `app` does not replace.
+AppPackage compile_for_app(Model model, CompileOptions options, const AppOptions& app,
+                           const mil::Package* source = nullptr);
+
+// `source` ready to run, and taking pictures wherever the package that was compiled from it does.
+Program runnable_like(const LoadedModel& source, const LoadedModel& compiled);
+
+}  // namespace pippin

@@ -1,0 +1,192 @@
+#include "driver/build.h"
+
+#include <algorithm>
+
+#include "base/require.h"
+#include "compiler/coreml/state.h"
+#include "compiler/pipeline.h"
+#include "compiler/private_data.h"
+#include "compiler/summary.h"
+#include "driver/carry_over.h"
+#include "driver/trial/headroom.h"
+#include "driver/trial/search.h"
+#include "driver/trial/single_run.h"
+#include "frontends/coreml/import.h"
+
+namespace pippin {
+namespace {
+
+// A package is read again, without the simulator's checks.
+Model model_to_compile(const LoadedModel& loaded) {
+  Model model = loaded.package ? coreml::import_package(*loaded.package, coreml::Interface::kSource,
+                                                        coreml::Purpose::kRecompile)
+                               : loaded.model().clone();
+  remove_private_data(model);
+  return model;
+}
+
+CompileOptions options_for(const LoadedModel& loaded, CompileOptions options) {
+  options.has_chosen_types = loaded.package && !loaded.package->neural_network;
+  return options;
+}
+
+mil::Opset target_for(const LoadedModel& loaded, const CompileRequest& request) {
+  return loaded.package && !request.names_target ? target_of(*loaded.package)
+                                                 : request.options.opset;
+}
+
+Program simulated(const CompiledProgram& compiled, int) { return compiled.program; }
+
+Program simulated(const CompiledPackage& compiled, int threads) {
+  return ready_to_run(compiled.package, threads);
+}
+
+bool calls_for_trial(const CompileOptions& options) {
+  return options.precision == PrecisionMode::kMixed ||
+         (options.precision == PrecisionMode::kAuto && !options.has_chosen_types);
+}
+
+// Compiles, tries the result, and keeps more in fp32 until it passes.
+template <class Compiled>
+Compiled compile_and_try(Compiled (*compile)(Model, const CompileOptions&),
+                         const LoadedModel& loaded, const CompileRequest& request,
+                         PrecisionReport& report) {
+  CompileOptions& options = report.options = options_for(loaded, request.options);
+  options.opset = target_for(loaded, request);
+  require(options.precision != PrecisionMode::kMixed || !request.samples.empty(),
+          "mixed precision needs sample inputs\n  help: pass real ones with ⟦example_inputs⟧");
+  const auto build = [&] { return compile(model_to_compile(loaded), options); };
+  Compiled compiled = build();
+  if (!calls_for_trial(options)) return compiled;
+
+  const Trial trial(loaded, compiled.optimized, request);
+  if (trial.samples().empty()) {
+    options.precision = PrecisionMode::kFp32;
+    compiled = build();
+    compiled.notes.push_back(
+        make_note("fp16-not-tried",
+                  "everything stays in fp32, because fp16 could not be tried: " + trial.obstacle(),
+                  "give real inputs with ⟦example_inputs⟧, or choose ⟦precision=fp16⟧"));
+    return compiled;
+  }
+
+  if (options.precision == PrecisionMode::kAuto && keep_headroom(trial, options))
+    compiled = build();
+  const Simulate simulate = [&](Model model, const CompileOptions& with) {
+    return simulated(compile(std::move(model), with), request.threads);
+  };
+  Comparison worst =
+      trial.judge(simulated(compiled, request.threads), options, simulate, request.min_psnr);
+  if (!worst.ok()) {
+    worst = search_layers(trial, model_to_compile(loaded), simulate, request.min_psnr, options);
+    compiled = build();
+  }
+  if (options.fp32_layers != request.options.fp32_layers)
+    compiled.notes.push_back(make_note(
+        "trial-keeps-fp32", describe_added_layers(loaded.model(), request.options, options)));
+  report.trial = TrialResult{trial.origin(), std::move(worst)};
+  return compiled;
+}
+
+// Pictures and classes change no weight, so they are left out, and the source's inputs serve.
+TrialResult try_compression(const LoadedModel& loaded, const CompileRequest& request,
+                            const CompileOptions& options, CompiledPackage plain) {
+  const auto compressed = [&](CompiledPackage compiled) {
+    coreml::compress_weights(compiled.package, *request.app.weights);
+    return simulated(compiled, request.threads);
+  };
+  const Simulate simulate = [&](Model model, const CompileOptions& with) {
+    return compressed(compile_package(std::move(model), with));
+  };
+  const Trial trial(loaded, plain.optimized, request);
+  require(
+      !trial.samples().empty(),
+      "compressed weights have to be tried, and {}\n  help: give real inputs with ⟦example_inputs⟧",
+      trial.obstacle());
+  TrialResult result{trial.origin(), trial.judge(compressed(std::move(plain)), options, simulate,
+                                                 request.min_psnr)};
+  if (result.worst.ok()) return result;
+  refuse("compression-too-lossy",
+         format_text("with {} weights, output {} reaches {}: {}", *request.app.weights,
+                     quote(result.worst.name), result, result.worst.problem),
+         "use more bits, or lower ⟦min_psnr⟧ if the model can afford it");
+}
+
+bool has_open_batch(const Shape& picture) {
+  Ints sizes;
+  for (const Dim& size : picture) sizes.push_back(size.is_static() ? size.value() : -1);
+  const std::optional<PictureAxes> axes = picture_axes(sizes);
+  return axes && axes->batch == 0 && sizes[0] < 0;
+}
+
+// An image feature is one picture, so the form that is tried has a batch of one too.
+void ask_for_single_pictures(const Function& function, CompileRequest& request) {
+  std::vector<ShapeRequest>& shapes = request.options.shapes;
+  for (const auto& [name, input] : function.inputs()) {
+    if (std::ranges::count(request.app.images, name) == 0 || !has_open_batch(input.shape()) ||
+        std::ranges::count(shapes, name, &ShapeRequest::input) > 0) {
+      continue;
+    }
+    ShapeRequest single{name, {1}, {1}};
+    for (const Dim& size : input.shape().from(1)) {
+      single.min.push_back(std::max<int64_t>(size.lower_bound(), 1));
+      single.max.push_back(size.upper_bound());
+    }
+    if (!contains(single.max, Dim::kUnbounded)) shapes.push_back(std::move(single));
+  }
+}
+
+}  // namespace
+
+BuiltProgram build_program(const LoadedModel& loaded, const CompileRequest& request) {
+  return about_file(loaded.path, [&] {
+    PrecisionReport report;
+    CompiledProgram compiled = compile_and_try(compile_program, loaded, request, report);
+    report.fp16_share = compiled.arithmetic.fp16_share();
+    compiled.optimized = nullptr;
+    return BuiltProgram{std::move(compiled), std::move(report)};
+  });
+}
+
+BuiltPackage build_package(const LoadedModel& loaded, CompileRequest request) {
+  ask_for_single_pictures(loaded.function(""), request);
+  return about_file(loaded.path, [&] {
+    const AppOptions& app = request.app;
+    BuiltPackage built;
+    if (app.weights) coreml::require_weight_format(*app.weights, target_for(loaded, request));
+    CompiledPackage plain = compile_and_try(compile_package, loaded, request, built.precision);
+    AppPackage& compiled = built;
+    if (app.is_empty() && loaded.is_source()) {
+      compiled = {std::move(plain)};
+    } else {
+      compiled = compile_for_app(model_to_compile(loaded), built.precision.options, app,
+                                 loaded.package ? &*loaded.package : nullptr);
+      append(compiled.notes, plain.notes);
+      compiled.notes = without_repeats(compiled.notes);
+      if (app.weights)
+        built.compressed = try_compression(loaded, request, built.precision.options, plain);
+    }
+    append(built.notes, coreml::describe_state(built.package));
+    built.precision.fp16_share = built.arithmetic.fp16_share();
+    return built;
+  });
+}
+
+CompiledProgram draft_program(const LoadedModel& loaded, const CompileOptions& options) {
+  return about_file(loaded.path, [&] {
+    return compile_program(model_to_compile(loaded), options_for(loaded, options));
+  });
+}
+
+std::string to_string(const TrialResult& result) {
+  const double psnr = result.worst.psnr_db;
+  return format_text("{} on {} (simulated)",
+                     psnr == kExactPsnr ? "exact" : format_text("{:.1f} dB", psnr), result.inputs);
+}
+
+std::string to_string(const PrecisionReport& report) {
+  return format_text("{} of the arithmetic is in fp16{}", percentage(report.fp16_share),
+                     report.trial ? "; " + to_string(*report.trial) : "");
+}
+
+}  // namespace pippin

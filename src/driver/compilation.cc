@@ -1,0 +1,114 @@
+#include "driver/compilation.h"
+
+#include <atomic>
+#include <mutex>
+#include <variant>
+
+#include "base/quote_path.h"
+#include "base/require.h"
+
+namespace pippin {
+namespace {
+
+// No lock is held during a build, which a fork or a signal handler may interrupt. So two threads
+// may both build, and the first to finish is kept.
+template <class T>
+class BuiltOnce {
+ public:
+  template <class Build>
+  const T& get(const Build& build) {
+    if (!outcome()) {
+      try {
+        keep(build());
+      } catch (const Error& refusal) {
+        keep(refusal);
+      }
+    }
+    if (const Error* refusal = std::get_if<Error>(outcome())) throw *refusal;
+    return std::get<T>(*outcome());
+  }
+
+  const T* if_built() { return std::get_if<T>(outcome()); }
+
+ private:
+  using Outcome = std::variant<T, Error>;
+
+  const Outcome* outcome() {
+    const std::scoped_lock lock(mutex_);
+    return outcome_ ? &*outcome_ : nullptr;
+  }
+
+  void keep(Outcome outcome) {
+    const std::scoped_lock lock(mutex_);
+    if (!outcome_) outcome_.emplace(std::move(outcome));
+  }
+
+  std::mutex mutex_;
+  std::optional<Outcome> outcome_;
+};
+
+}  // namespace
+
+struct Compilation::Built {
+  BuiltOnce<BuiltPackage> package;
+  BuiltOnce<BuiltProgram> program;
+  std::atomic<std::optional<Form>> chosen;
+};
+
+EnumNames enum_names(Form) {
+  static constexpr std::string_view kNames[] = {"mlpackage", "pippin"};
+  return kNames;
+}
+
+Form form_of(std::string_view path) {
+  if (path.substr(0, path.find_last_not_of('/') + 1).ends_with(".mlpackage")) return Form::kPackage;
+  require(path.ends_with(".pippin"),
+          "cannot tell what to write to {}\n  help: end the name in .mlpackage for Xcode, or in "
+          ".pippin for Pippin's runtime",
+          quote_path(path));
+  return Form::kProgram;
+}
+
+Compilation::Compilation(const LoadedModel& source, CompileRequest request)
+    : source_(source), request_(std::move(request)), built_(std::make_unique<Built>()) {}
+
+Compilation::~Compilation() = default;
+
+const BuiltPackage& Compilation::package() const {
+  return built_->package.get([&] { return build_package(source_, request_); });
+}
+
+const BuiltProgram& Compilation::program() const {
+  return built_->program.get([&] { return build_program(source_, request_); });
+}
+
+const BuiltProgram* Compilation::program_if_built() const { return built_->program.if_built(); }
+
+Form Compilation::form() const {
+  if (const std::optional<Form> chosen = built_->chosen.load()) return *chosen;
+  if (!request_.app.is_empty()) return Form::kPackage;
+  if (request_.options.backends.front() != Backend::kCoreMl) return Form::kProgram;
+  try {
+    package();
+    return Form::kPackage;
+  } catch (const Error&) {
+    return Form::kProgram;  // It refuses in turn, unless the cause holds only for a package.
+  }
+}
+
+const PrecisionReport& Compilation::precision() const {
+  return form() == Form::kPackage ? package().precision : program().precision;
+}
+
+void Compilation::choose(Form form) {
+  require_allowed(form);
+  built_->chosen = form;
+}
+
+void Compilation::require_allowed(Form form) const {
+  require(form == Form::kPackage || request_.app.is_empty(),
+          "a program takes no ⟦image⟧, ⟦labels⟧, ⟦weights⟧ or metadata\n"
+          "  help: write an .mlpackage");
+}
+
+}  // namespace pippin

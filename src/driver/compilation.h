@@ -1,0 +1,47 @@
+// A model and what was asked of it. Saving, checking, verifying and reporting all start from one,
+// so they see the same bytes, and each form is built once however many of them follow.
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "driver/build.h"
+
+namespace pippin {
+
+enum class Form : uint8_t { kPackage, kProgram };
+EnumNames enum_names(Form);  // "mlpackage", "pippin"
+
+Form form_of(std::string_view path);  // By its ending. Throws for any other.
+
+// Threads may share one. `source` must outlive it.
+class Compilation {
+ public:
+  Compilation(const LoadedModel& source, CompileRequest request);
+  ~Compilation();
+
+  const LoadedModel& source() const { return source_; }
+  const CompileRequest& request() const { return request_; }
+
+  // Each is built at the first call. If that is refused, every call throws the same Error.
+  const BuiltPackage& package() const;
+  const BuiltProgram& program() const;  // It ignores the options that are for a package.
+
+  const BuiltProgram* program_if_built() const;
+
+  // The form to judge: the one that was chosen or saved last. Before that it is the package, unless
+  // the model cannot be one or the options ask for a program.
+  Form form() const;
+  const PrecisionReport& precision() const;  // Of that form.
+  void choose(Form form);
+  void require_allowed(Form form) const;  // By the options.
+
+ private:
+  struct Built;
+
+  const LoadedModel& source_;
+  CompileRequest request_;
+  std::unique_ptr<Built> built_;
+};
+
+}  // namespace pippin

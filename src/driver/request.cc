@@ -1,0 +1,96 @@
+#include "driver/request.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/require.h"
+#include "compiler/shapes.h"
+#include "driver/classes.h"
+#include "driver/inputs.h"
+#include "mil/opset.h"
+
+namespace pippin {
+namespace {
+
+template <NamedEnum E>
+E parse_choice(std::string_view option, std::string_view text) {
+  const std::optional<E> value = parse_enum<E>(text);
+  require(value.has_value(), "⟦{}={}⟧ is not one of {}", option, quote(text),
+          join(enum_names(E{})));
+  return *value;
+}
+
+CompileOptions compile_options(const CompileSettings& settings) {
+  CompileOptions options;
+  if (!settings.backends.empty()) options.backends = parse_backends(settings.backends);
+  if (!settings.min_os.empty()) options.opset = mil::parse_min_os(settings.min_os);
+  options.precision = parse_choice<PrecisionMode>("precision", settings.precision);
+  options.fp32_layers = {settings.fp32_layers.begin(), settings.fp32_layers.end()};
+  for (const std::string& text : settings.shapes)
+    options.shapes.push_back(parse_shape_request(text));
+  options.cpu_ops = {settings.cpu_ops.begin(), settings.cpu_ops.end()};
+  options.cpu_nodes = {settings.cpu_nodes.begin(), settings.cpu_nodes.end()};
+  options.require_full = settings.require_full;
+  options.keep_small_partitions = settings.keep_small_partitions;
+  return options;
+}
+
+AppOptions app_options(const CompileSettings& settings, Notes& notes) {
+  AppOptions app{.images = settings.image,
+                 .labels = settings.labels,
+                 .author = settings.author,
+                 .description = settings.description,
+                 .license = settings.license,
+                 .version = settings.model_version};
+  if (!settings.weights.empty())
+    app.weights = parse_choice<coreml::WeightFormat>("weights", settings.weights);
+  if (!settings.labels_file.empty()) app.labels = read_labels(settings.labels_file);
+
+  const PictureOptions& picture = settings.picture;
+  require(!app.images.empty() || picture == PictureOptions(),
+          "⟦mean⟧, ⟦std⟧ and ⟦bgr⟧ describe a picture\n"
+          "  help: name the input that takes it with ⟦image⟧");
+  for (const auto& [option, values] : {std::pair{"mean", picture.mean}, {"std", picture.std}}) {
+    require(
+        !values.empty() && std::ranges::all_of(values, [](float x) { return std::isfinite(x); }),
+        "⟦{}⟧ takes one finite number, or one for each channel", option);
+  }
+  app.picture = picture;
+  rescale_unit_statistics(app.picture, notes);
+  return app;
+}
+
+}  // namespace
+
+CompileRequest make_request(const CompileSettings& settings) {
+  CompileRequest request{.options = compile_options(settings),
+                         .names_target = !settings.min_os.empty(),
+                         .min_psnr = settings.min_psnr,
+                         .threads = settings.threads};
+  request.app = app_options(settings, request.notes);
+  return request;
+}
+
+CompileRequest make_request(const CompileSettings& settings, const Function& function) {
+  CompileRequest request = make_request(settings);
+  for (ShapeRequest& shape : request.options.shapes) {
+    if (shape.input.empty() && function.inputs().size() == 1)
+      shape.input = function.inputs()[0].name;
+  }
+  request.app.labels = align_labels(request.app.labels, function);
+  return request;
+}
+
+void use_example(CompileRequest& request, const Function& function, const Tensors& inputs) {
+  if (request.options.shapes.empty()) request.options.shapes = bounding_shapes(function, inputs);
+  request.samples = {inputs};
+  for (Tensor& input : request.samples[0]) input = input.clone();  // The caller may reuse its own.
+}
+
+std::vector<Backend> parse_backends(const std::vector<std::string>& names) {
+  std::vector<Backend> backends;
+  for (const std::string& name : names) backends.push_back(parse_choice<Backend>("backends", name));
+  return backends;
+}
+
+}  // namespace pippin

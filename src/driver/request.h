@@ -1,0 +1,58 @@
+// What a user can ask of the compiler. Each face fills in the settings, and nothing more.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "driver/app_options.h"
+#include "eval/compare.h"
+
+namespace pippin {
+
+// The options as a user writes them, under their Python names. docs/command-line.md explains each.
+struct CompileSettings {
+  std::vector<std::string> backends;  // Empty for the default, as is each list and text here.
+  std::string min_os;
+  std::string precision = "auto";
+  std::vector<std::string> fp32_layers;
+  double min_psnr = kDefaultMinPsnr;
+  std::vector<std::string> shapes;  // "NAME=1x3x1..512"; the name of a sole input may be left out.
+  std::vector<std::string> cpu_ops;
+  std::vector<std::string> cpu_nodes;
+  bool require_full = false;
+  bool keep_small_partitions = false;
+  int threads = 0;
+
+  // For a package.
+  std::string weights;
+  std::vector<std::string> image;
+  PictureOptions picture;  // `mean`, `std` and `bgr`.
+  std::vector<std::string> labels;
+  std::string labels_file;
+  std::string author;
+  std::string description;
+  std::string license;
+  std::string model_version;
+};
+
+struct CompileRequest {
+  CompileOptions options;
+  bool names_target = false;  // The user chose `options.opset`, which is otherwise the default.
+  AppOptions app;
+
+  std::vector<Tensors> samples;  // Real inputs for the first function, as the source takes them.
+  double min_psnr = kDefaultMinPsnr;
+  int threads = 0;
+  Notes notes;  // On how the settings were read.
+};
+
+// Checks what needs no model, since that may be too broken to load.
+CompileRequest make_request(const CompileSettings& settings);
+CompileRequest make_request(const CompileSettings& settings, const Function& function);
+
+// Makes `inputs` the sample. Unless sizes were asked for, they also fix each that has no bound.
+void use_example(CompileRequest& request, const Function& function, const Tensors& inputs);
+
+std::vector<Backend> parse_backends(const std::vector<std::string>& names);
+
+}  // namespace pippin

@@ -1,0 +1,48 @@
+// Running a model of any format.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "driver/classes.h"
+#include "driver/request.h"
+#include "runtime/apple/delegates.h"
+#include "runtime/session.h"
+
+namespace pippin {
+
+struct RunSettings {
+  std::string function;
+  int threads = 0;
+  bool simulate = false;  // Core ML partitions run in the simulator.
+  bool strict = false;
+  bool self_check = false;
+  CoreMlOptions core_ml;
+};
+
+// A source model runs on the CPU in its own precision, and a package is simulated.
+Session open_session(const LoadedModel& loaded, const RunSettings& settings);
+
+// The same, with only the back ends that `compile` names, if it names any. A source model is first
+// compiled for them or for the simulator, and tried on `inputs`.
+Session open_session(const LoadedModel& loaded, const RunSettings& settings,
+                     const CompileSettings& compile, const Tensors& inputs, Notes& notes);
+
+// One run on the plain reference kernels, with no passes.
+Tensors run_reference(const Function& function, Tensors inputs);
+
+// For a user who gave none: those of the first bundled case. Throws if the function needs others.
+Tensors default_inputs(const Function& function, Notes& notes);
+
+NamedTensors named_outputs(const Function& function, const Tensors& results);
+
+// Each distinct reason why a partition did not run where it was compiled for.
+Notes describe_fallbacks(const Session& session);
+
+struct RunResult {
+  NamedTensors outputs;
+  std::vector<RankedClass> classes;  // If there are labels.
+};
+
+}  // namespace pippin

@@ -1,0 +1,54 @@
+// Runs a model's compiled forms beside its source, and says whether they agree.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "driver/build.h"
+
+namespace pippin {
+
+// Compiles a model as it would ship, and gives that in a form that runs here.
+using Simulate = std::function<Program(Model, const CompileOptions&)>;
+
+class Trial {
+ public:
+  struct Sample {
+    int function = 0;
+    Tensors inputs;        // With the first state after them.
+    Tensors expected;      // With the next state after them.
+    double norm_peak = 0;  // The largest magnitude that a norm was given.
+  };
+
+  // Runs `optimized`, with nothing rounded, on the first of `offer_inputs` that it takes.
+  Trial(const LoadedModel& loaded, std::shared_ptr<const Model> optimized,
+        const CompileRequest& request);
+
+  const std::vector<Sample>& samples() const { return samples_; }  // Empty if none could be run.
+  const std::string& obstacle() const { return obstacle_; }        // Why none could.
+  const std::string& origin() const { return origin_; }            // "your inputs"
+
+  const Graph& graph_of(const Sample& sample) const;
+  int threads() const { return threads_; }
+
+  // The worst output of `subject`, which `simulate` made with `options`.
+  Comparison judge(const Program& subject, const CompileOptions& options, const Simulate& simulate,
+                   double min_psnr) const;
+
+ private:
+  bool take_samples(const LoadedModel& loaded, int function, const CompileRequest& request);
+  Comparison judge(const Sample& sample, const Program& subject, const CompileOptions& options,
+                   const Simulate& simulate, double min_psnr) const;
+
+  std::shared_ptr<const Model> optimized_;
+  int threads_;
+  std::vector<Sample> samples_;
+  std::string obstacle_ = "the inputs are too large to make up";
+  std::string origin_;
+};
+
+// The first comparison that fails, or else the one with the lowest PSNR.
+Comparison worst_output(std::span<const NamedValue> names, const Tensors& actual,
+                        const Tensors& expected, double min_psnr);
+
+}  // namespace pippin
