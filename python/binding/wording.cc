@@ -23,21 +23,13 @@ std::string shapes_literal(std::span<const std::string> values) {
   return '{' + join(entries) + '}';
 }
 
-void raise(nb::handle type, const Error& error) {
-  const nb::tuple parts = describe(error.diagnostic());
-  const nb::object raised = type(parts[0]);
-  int index = 1;
-  for (const char* name : {"id", "severity", "place", "cause", "fix"})
-    raised.attr(name) = parts[index++];
-  PyErr_SetObject(type.ptr(), raised.ptr());
-}
-
 void translate(const std::exception_ptr& thrown, void* payload) {
   const nb::handle error_type(static_cast<PyObject*>(payload));
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    raise(error_type, error);
+    PyErr_SetObject(error_type.ptr(),
+                    error_type.attr("from_parts")(describe(error.diagnostic())).ptr());
   } catch (const InternalError& bug) {
     PyErr_Format(PyExc_RuntimeError,
                  "%s\n  help: this is a bug in Pippin; please report it with the call and, if you "
@@ -76,12 +68,7 @@ nb::list describe(const Notes& notes) {
 }
 
 void bind_errors(nb::module_& module) {
-  const nb::object type =
-      nb::steal(PyErr_NewException("pippin._core.Error", PyExc_ValueError, nullptr));
-  // For an error that Python code raises, with only a message.
-  type.attr("id") = "bad-input";
-  type.attr("severity") = "error";
-  for (const char* name : {"place", "cause", "fix"}) type.attr(name) = "";
+  const nb::object type = nb::module_::import_("pippin._diagnostics").attr("Error");
   module.attr("Error") = type;
   nb::register_exception_translator(translate, type.inc_ref().ptr());
 }

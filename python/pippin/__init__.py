@@ -2,10 +2,10 @@
 
 from pippin._arrays import TensorInfo
 from pippin._compile import compile, load
-from pippin._core import Error
 from pippin._core import version as __version__
+from pippin._diagnostics import Diagnostic, Error
 from pippin._model import Model, Placement
-from pippin._reports import Diagnostic, Report, check, explain
+from pippin._reports import Report, check, explain
 
 __all__ = [
     "Diagnostic",

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 
 def main() -> NoReturn:
-    command = Path(__file__).parent / "bin" / "pippin"
+    command = str(Path(__file__).parent / "bin" / "pippin")
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and a new program inherits.
     os.execv(command, [command, *sys.argv[1:]])
 

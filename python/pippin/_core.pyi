@@ -2,20 +2,16 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from pippin._diagnostics import Error as Error
+from pippin._diagnostics import Parts
+
 _Arrays = list[tuple[str, Any]]
 _Values = list[tuple[str, str, list[int | str]]]
 _Shapes = list[tuple[str, list[int | str | None]]]
-_Notes = list[tuple[str, str, str, str, str, str]]
+_Notes = list[Parts]
 _TextAndJson = tuple[str, str]
 
 version: str
-
-class Error(ValueError):
-    id: str
-    severity: str
-    place: str
-    cause: str
-    fix: str
 
 class File:
     format: str

@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 
 from pippin import _core
 from pippin._arrays import TensorInfo, as_torch, copy_of, is_torch_tensor, picture_pixels
+from pippin._diagnostics import Diagnostic, Parts
 from pippin._forks import Lock
 from pippin._interface import Interface, NamedArrays
-from pippin._reports import Diagnostic, Path, Report
+from pippin._reports import Path, Report
 from pippin._written_inputs import require_writable, write_back
 
 
@@ -50,7 +51,7 @@ class Model:
         self._add_notes(self._compilation.build())
         self._file = self._compilation.program()
 
-    def _add_notes(self, notes: list[tuple[str, str, str, str, str, str]]) -> None:
+    def _add_notes(self, notes: list[Parts]) -> None:
         self.notes += [Diagnostic.from_parts(note) for note in notes if note[0] not in self.notes]
 
     @property

@@ -9,22 +9,6 @@ from pippin import _core
 Path = str | os.PathLike[str]
 
 
-class Diagnostic(str):
-    """A note: its whole text, with its parts as attributes. `pippin.Error` has the same ones."""
-
-    id: str
-    severity: str
-    place: str
-    cause: str
-    fix: str
-
-    @classmethod
-    def from_parts(cls, parts: tuple[str, str, str, str, str, str]) -> "Diagnostic":
-        note = cls(parts[0])
-        note.id, note.severity, note.place, note.cause, note.fix = parts[1:]
-        return note
-
-
 class Record(dict[str, Any]):
     """A dict whose keys are also attributes."""
 

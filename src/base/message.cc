@@ -1,16 +1,24 @@
 #include "base/message.h"
 
+#include <algorithm>
+
 #include "base/format.h"
 
 namespace pippin {
 
 std::string printable_message(std::string_view message) {
+  static constexpr std::string_view kKept[] = {"\n  ", "⟦", "⟧"};
   std::string result;
-  for (size_t end; (end = message.find("\n  ")) != std::string_view::npos;) {
-    result += printable(message.substr(0, end)) + '\n';
-    message.remove_prefix(end + 1);
+  size_t done = 0;
+  for (size_t at = 0; at < message.size(); ++at) {
+    const auto kept = std::ranges::find_if(
+        kKept, [&](std::string_view mark) { return message.substr(at).starts_with(mark); });
+    if (kept == std::end(kKept)) continue;
+    result += printable(message.substr(done, at - done));
+    result += *kept;
+    done = at + kept->size();
   }
-  return result + printable(message);
+  return result + printable(message.substr(done));
 }
 
 }  // namespace pippin

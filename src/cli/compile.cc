@@ -19,6 +19,7 @@ class CompileCommand : public Command {
     options.add({"-o,--output", "OUT", "Ends in .mlpackage or .pippin", true}, output_);
     options.add({"--bundle", "IN.npz", "Store these inputs and their outputs, for `verify`"},
                 bundles_);
+    declare_threads(options, threads_);
     compile_.declare(options);
     compile_.declare_for_package(options);
     inputs_.declare(options);
@@ -38,6 +39,7 @@ class CompileCommand : public Command {
     for (const std::string& file : bundles_) {
       bundle.push_back(*InputFlags{{file}}.read(loaded, function, shapes));
     }
+    request.threads = threads_;
     request.samples = bundle;
     if (auto given = inputs_.read(loaded, function, shapes))
       request.samples.push_back(*std::move(given));
@@ -52,6 +54,7 @@ class CompileCommand : public Command {
   ModelFlags model_;
   CompileFlags compile_;
   InputFlags inputs_;
+  int threads_ = 0;
   std::string output_;
   std::vector<std::string> bundles_;
 };

@@ -21,7 +21,7 @@ def scaler(shape=("n",)):
 
 
 def test_the_command_works_and_nothing_imports_torch():
-    script = "import sys; from pippin.__main__ import main; main(); print('torch' in sys.modules)"
+    script = "import sys, pippin.__main__ as m; print('torch' in sys.modules, flush=True); m.main()"
     result = subprocess.run(
         [sys.executable, "-c", script, "--version"],
         env={**os.environ, "PYTHONPATH": str(ROOT / "build" / "python")},
@@ -29,7 +29,7 @@ def test_the_command_works_and_nothing_imports_torch():
         text=True,
         check=True,
     )
-    assert result.stdout.split() == ["pippin", pippin.__version__, "False"]
+    assert result.stdout.split() == ["False", "pippin", pippin.__version__]
 
 
 @pytest.mark.parametrize("suffix", ["mlpackage", "pippin"])
