@@ -1,7 +1,8 @@
 """Runs the examples in the manual, among stand-ins for the files that they name.
 
 Every block with a `pippin` command runs, and every Python block. A `console` block must also show
-what is printed: "..." stands for any lines, and decimals need only be close.
+what is printed: "..." stands for any lines, and decimals need only be close. The blocks of
+the walk-through run in order in one folder, with no stand-ins.
 """
 
 import os
@@ -18,7 +19,9 @@ from support.hazards import unmasked_slice_package
 from support.onnx_models import floats, make_model, node, save
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLE_PAGES = [page for page in PAGES if page.name != "performance.md"]  # It runs benchmarks.
+WALK_THROUGH = ROOT / "docs" / "getting-started.md"
+BENCHMARKS = ROOT / "docs" / "performance.md"
+EXAMPLE_PAGES = [page for page in PAGES if page not in (WALK_THROUGH, BENCHMARKS)]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^(\$ | *)(build/)?pippin ", re.MULTILINE)
 DECIMAL = re.compile(r"\d+\.\d+(?:e[+-]\d+)?")
@@ -143,12 +146,21 @@ def checkout(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def shell(text, checkout, request):
+def stand_ins(text, checkout, request):
     for name in dict.fromkeys(re.findall(r"pippin \w+ (\S+)", text)):
         if name in STAND_INS and f"-o {name}" not in text:
             STAND_INS[name](checkout, request)
+
+
+def shell(script):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return lambda script: subprocess.run(["bash", "-ec", script], check=False, **options)
+    return subprocess.run(["bash", "-ec", script], check=False, **options)
+
+
+def examples(console):
+    """Each command of a `console` block, which may span lines, and the output shown for it."""
+    for example in console.split("$ ")[1:]:
+        yield re.split(r"(?<!\\)\n", example, maxsplit=1)
 
 
 def shows(shown, printed):
@@ -173,17 +185,41 @@ def test_shown_output_must_match():
 @pytest.mark.parametrize(
     "text", list(blocks(lambda kind, text: kind == "sh" and COMMAND.search(text)))
 )
-def test_commands_succeed(text, shell):
+def test_commands_succeed(text, stand_ins):
     result = shell(text)
     assert result.returncode == 0, result.stdout
 
 
 @pytest.mark.parametrize("text", list(blocks(lambda kind, _: kind == "console")))
-def test_commands_print_what_is_shown(text, shell):
-    for example in text.split("$ ")[1:]:
-        command, _, shown = example.partition("\n")
+def test_commands_print_what_is_shown(text, stand_ins):
+    for command, shown in examples(text):
         printed = shell(command).stdout
         assert shows(shown, printed), printed
+
+
+def test_the_walk_through_leads_to_the_package_that_its_app_expects(checkout):
+    from coremltools.models.utils import load_spec
+
+    page = WALK_THROUGH.read_text()
+    (_, install), *steps, (_, swift) = FENCE.findall(page)
+    # The command under test is built already, and must not change under the other tests.
+    result = shell(f'make() {{ command make --dry-run -C "{ROOT}" "$@"; }}\n{install}')
+    assert result.returncode == 0, result.stdout
+    assert "--target pippin" in result.stdout
+
+    for language, text in steps:
+        assert language == "console"
+        for command, shown in examples(text):
+            result = shell(command)
+            assert result.returncode == 0, result.stdout
+            assert shows(shown, result.stdout), result.stdout
+
+    description = load_spec(str(checkout / "Fruit.mlpackage")).description
+    (picture,) = description.input
+    assert picture.type.HasField("imageType")
+    assert f"FruitInput({picture.name}With:" in swift
+    assert f").{description.predictedFeatureName}\n" in swift
+    assert all(f"`{output.name}`" in page for output in description.output)
 
 
 @pytest.mark.parametrize("text", list(blocks(lambda kind, _: kind == "python")))
@@ -208,11 +244,11 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere_and_the_readme_lists_the_page(page):
     prose = re.sub(r"`[^`\n]*`", "", FENCE.sub("", page.read_text()))
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
-    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
+    assert page == PAGES[0] or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()

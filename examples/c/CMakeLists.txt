@@ -1,4 +1,4 @@
-# A C app that links an installed Pippin. See docs/shipping.md.
+# A C app that links an installed Pippin. See docs/apis.md.
 cmake_minimum_required(VERSION 3.22)
 project(classify LANGUAGES C CXX)  # The library needs the C++ standard library.
 

@@ -1,4 +1,4 @@
-# An app that links an installed Pippin. See docs/programs.md.
+# An app that links an installed Pippin. See docs/apis.md.
 cmake_minimum_required(VERSION 3.22)
 project(run_program LANGUAGES CXX)
 
