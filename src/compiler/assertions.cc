@@ -5,9 +5,9 @@
 #include <set>
 
 #include "base/require.h"
-#include "compiler/copy_graph.h"
 #include "eval/fold.h"
 #include "ir/builder.h"
+#include "ir/copy.h"
 #include "ir/ops/core.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/index.h"
@@ -68,23 +68,13 @@ std::map<int, Node> with_producers(std::vector<Node> pending) {
   return found;
 }
 
-// Appends a copy of `node` that reads the copies of its inputs. They are kept by value id.
-void append_copy(Graph& graph, Node node, std::map<int, Value>& copies) {
-  Values inputs;
-  for (const Value input : node.inputs()) inputs.push_back(copies.at(input.id()));
-  const Node copy = graph.append(node.op(), std::move(inputs), node.source_ref());
-  for (const Value result : node.results()) copies[result.id()] = copy.result(result.index());
-}
-
 // A graph with no inputs, whose one output is what the assertion tests.
 Graph condition_of(Node assertion) {
   const Value tested = assertion.input(0);
   Graph condition;
-  std::map<int, Value> copies;
-  for (const auto& [id, node] : with_producers({tested.producer()})) {
-    append_copy(condition, node, copies);
-  }
-  condition.add_output("holds", copies.at(tested.id()));
+  GraphCopier copier(condition);
+  for (const auto& [id, node] : with_producers({tested.producer()})) copier.copy(node);
+  condition.add_output("holds", copier.twin(tested));
   return condition;
 }
 
@@ -148,19 +138,18 @@ void detach_assertions(Graph& graph) {
   const std::map<int, Node> tests = with_producers(find_assertions(graph, is_light));
   if (tests.empty()) return;
   Graph detached;
-  std::map<int, Value> copies;
-  std::map<int, Value> own_copies;
+  GraphCopier for_outputs(detached, graph);
+  GraphCopier for_assertions(detached, graph);
   for (const Node node : graph.nodes()) {
     const bool is_tested = tests.contains(node.id());
-    if (!is_tested || !node.as<Assert>()) append_copy(detached, node, copies);
+    if (!is_tested || !node.as<Assert>()) for_outputs.copy(node);
     if (node.as<Input>() || node.as<Constant>()) {
-      own_copies[node.result().id()] = copies.at(node.result().id());
+      for_assertions.set_twin(node.result(), for_outputs.twin(node.result()));
     } else if (is_tested) {
-      append_copy(detached, node, own_copies);
+      for_assertions.copy(node);
     }
   }
-  for (const auto& [name, value] : graph.outputs())
-    detached.add_output(name, copies.at(value.id()));
+  for_outputs.copy_outputs(graph);
   detached.remove_dead_nodes();
   graph = std::move(detached);
 }
@@ -175,10 +164,7 @@ void remove_size_assertions(Graph& graph) {
   std::set<int> proved;
   for (const Node node : find_assertions(graph, is_arithmetic_on_sizes)) proved.insert(node.id());
   if (proved.empty()) return;
-  graph = copy_graph(graph, [&](Node node) -> std::optional<NodeCopy> {
-    if (proved.contains(node.id())) return std::nullopt;
-    return NodeCopy{node.op(), node.source_ref()};
-  });
+  graph = copy_graph_without(graph, [&](Node node) { return proved.contains(node.id()); });
   graph.remove_dead_nodes();
 }
 

@@ -1,24 +1,18 @@
 #include "compiler/precision_plan.h"
 
-#include <algorithm>
-
-#include "compiler/copy_graph.h"
+#include "ir/copy.h"
 #include "ir/cost.h"
-#include "ir/rewrite.h"
 
 namespace pippin {
 
 Graph with_own_sources(const Graph& graph) {
-  Graph copy = copy_graph(graph, [](Node node) {
-    return NodeCopy{node.op(), std::make_shared<const Source>(node.source())};
+  return copy_graph(graph, [](Node node, Values inputs, Builder& b) {
+    const Op op = with_regions(node.op(), [](const Region& region) {
+      return std::make_shared<const Graph>(with_own_sources(*region));
+    });
+    b.set_source(node.source());
+    return b.add_results(op, std::move(inputs));
   });
-  if (std::ranges::all_of(copy.nodes(), [](Node node) { return node.op().regions().empty(); }))
-    return copy;
-  rewrite_regions(copy, [](Graph& region) {
-    region = with_own_sources(region);
-    return true;
-  });
-  return copy;
 }
 
 void PrecisionPlan::add(const Graph& graph, const CompileOptions& options) {

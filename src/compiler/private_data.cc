@@ -4,7 +4,7 @@
 #include <cctype>
 #include <unordered_map>
 
-#include "compiler/copy_graph.h"
+#include "ir/copy.h"
 #include "ir/ops/core.h"
 #include "ir/rewrite.h"
 
@@ -127,10 +127,11 @@ bool cut_paths(Graph& graph) {
     has_paths = true;
   }
   if (!has_paths) return in_regions;
-  graph = copy_graph(graph, [&](Node node) {
+  graph = copy_graph(graph, [&](Node node, Values inputs, Builder& b) {
     const Assert* assertion = node.as<Assert>();
-    return NodeCopy{assertion ? Op(Assert{without_paths(assertion->message)}) : node.op(),
-                    sources.at(node.source_ref().get())};
+    b.set_source(sources.at(node.source_ref().get()));
+    return b.add_results(assertion ? Op(Assert{without_paths(assertion->message)}) : node.op(),
+                         std::move(inputs));
   });
   return true;
 }

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "base/mapped_pages.h"
-#include "compiler/copy_graph.h"
+#include "ir/copy.h"
 #include "ir/ops/core.h"
 #include "ir/ops/index.h"
 #include "ir/ops/matmul.h"
@@ -62,8 +62,9 @@ class Weights {
   }
 
   Graph replace(const Graph& graph) const {
-    return copy_graph(graph,
-                      [&](Node node) { return NodeCopy{replace(node.op()), node.source_ref()}; });
+    return copy_graph(graph, [&](Node node, Values inputs, Builder& b) {
+      return b.add_results(replace(node.op()), std::move(inputs));
+    });
   }
 
  private:
@@ -80,14 +81,8 @@ class Weights {
 
   Op replace(const Op& op) const {
     if (const Constant* constant = op.as<Constant>()) return Constant{replace(constant->value)};
-    if (op.regions().empty()) return op;
-    Op copy = op.clone();
-    for (const Field& field : copy.fields()) {
-      if (Region* const* region = std::get_if<Region*>(&field.value)) {
-        **region = std::make_shared<const Graph>(replace(***region));
-      }
-    }
-    return copy;
+    return with_regions(
+        op, [&](const Region& region) { return std::make_shared<const Graph>(replace(*region)); });
   }
 
   const PrecisionPlan& plan_;

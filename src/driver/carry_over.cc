@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "base/require.h"
-#include "compiler/copy_graph.h"
 #include "compiler/coreml/app_features.h"
 #include "compiler/coreml/builder.h"
 #include "compiler/coreml/editor.h"
 #include "compiler/coreml/state.h"
 #include "frontends/coreml/import.h"
 #include "ir/builder.h"
+#include "ir/copy.h"
 #include "ir/ops/index.h"
 #include "ir/ops/reduce.h"
 #include "mil/opset.h"
@@ -105,10 +105,8 @@ void restore_kind(const Feature& source, Feature& feature, std::string_view role
 
 // A package's input has its feature's type already.
 void remove_feature_range_checks(Graph& graph) {
-  graph = copy_graph(graph, [](Node node) -> std::optional<NodeCopy> {
-    if (node.result_count() == 0 && node.source().op_type == coreml::kFeatureRangeCheck)
-      return std::nullopt;
-    return NodeCopy{node.op(), node.source_ref()};
+  graph = copy_graph_without(graph, [](Node node) {
+    return node.result_count() == 0 && node.source().op_type == coreml::kFeatureRangeCheck;
   });
 }
 

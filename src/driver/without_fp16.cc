@@ -1,6 +1,6 @@
 #include "driver/without_fp16.h"
 
-#include "ir/builder.h"
+#include "ir/copy.h"
 #include "ir/ops/core.h"
 
 namespace pippin {
@@ -30,23 +30,21 @@ Op widened_op(const Op& original) {
 }
 
 Graph widened_graph(const Graph& graph, bool keep_interface) {
-  Graph copy;
-  Builder b(copy);
-  Values twins(graph.value_count());
-  for (const Node node : graph.nodes()) {
-    Values inputs;
-    for (const Value input : node.inputs()) inputs.push_back(twins[input.id()]);
-    b.set_source(node.source_ref());
+  Graph copy = copy_graph(graph, [&](Node node, Values inputs, Builder& b) {
     const bool keep = keep_interface && node.as<Input>();
-    const Values results = b.add_results(keep ? node.op() : widened_op(node.op()), inputs);
-    for (const Value result : results) {
-      twins[node.result(result.index()).id()] = b.cast(result, widened(result.dtype()));
-    }
+    Values results = b.add_results(keep ? node.op() : widened_op(node.op()), std::move(inputs));
+    for (Value& result : results) result = b.cast(result, widened(result.dtype()));
+    return results;
+  });
+  if (!keep_interface) return copy;
+  Builder b(copy);
+  std::vector<NamedValue> outputs = copy.outputs();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Value& output = outputs[i].value;
+    b.set_source(output.producer().source_ref());
+    output = b.cast(output, graph.outputs()[i].value.dtype());
   }
-  for (const auto& [name, output] : graph.outputs()) {
-    const Value twin = twins[output.id()];
-    b.output(name, keep_interface ? b.cast(twin, output.dtype()) : twin);
-  }
+  copy.set_outputs(std::move(outputs));
   return copy;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/cancellation.h"
 #include "base/require.h"
+#include "ir/copy.h"
 #include "ir/limits.h"
 #include "ir/ops/core.h"
 
@@ -182,15 +183,14 @@ bool Graph::owns(Value value) const { return value && value.node_->graph == stat
 
 Graph Graph::clone() const {
   Graph copy;
-  const auto twin = [&](Value value) {
-    return copy.nodes()[value.node_->id].result(value.index());
-  };
+  GraphCopier copier(copy, *this);
   for (const Node node : nodes()) {
-    Values inputs;
-    for (const Value input : node.inputs()) inputs.push_back(twin(input));
-    copy.state_->add(node.op(), std::move(inputs), node.data_->types, node.source_ref());
+    copier.copy(node, [&](Values inputs) {  // The types are known, so nothing is inferred.
+      return copy.state_->add(node.op(), std::move(inputs), node.data_->types, node.source_ref())
+          .results();
+    });
   }
-  for (const NamedValue& output : outputs()) copy.add_output(output.name, twin(output.value));
+  copier.copy_outputs(*this);
   return copy;
 }
 

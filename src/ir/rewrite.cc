@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/require.h"
+#include "ir/copy.h"
 #include "ir/ops/core.h"
 
 namespace pippin {
@@ -22,15 +23,6 @@ class RuleRewriter : public Graph::Rewriter {
   Builder builder_;
   const std::function<Values(Node, Builder&)>& rule_;
 };
-
-// A copy of `op` with each region replaced by `update(region)`.
-Op with_regions(const Op& op, const std::function<Region(const Region&)>& update) {
-  Op copy = op.clone();
-  for (const Field& field : copy.fields()) {
-    if (Region* const* region = std::get_if<Region*>(&field.value)) **region = update(**region);
-  }
-  return copy;
-}
 
 // A region that cannot take these sizes is only an error if it runs, so it becomes that error.
 Region failing_region(const Graph& region, const Error& error) {
@@ -111,7 +103,7 @@ bool rewrite_regions(Graph& graph, const std::function<bool(Graph&)>& pass) {
 Values inline_graph(Builder& b, const Graph& graph, const Values& arguments, Bindings& bindings) {
   require(arguments.size() == graph.inputs().size(), "a graph with {} is given {}",
           count_of(std::ssize(graph.inputs()), "input"), arguments.size());
-  Values twins(graph.value_count());
+  GraphCopier copier(b.graph(), graph);
   for (size_t i = 0; i < arguments.size(); ++i) {
     const auto& [name, input] = graph.inputs()[i];
     const Shape expected = input.shape().substitute(bindings);
@@ -120,21 +112,20 @@ Values inline_graph(Builder& b, const Graph& graph, const Values& arguments, Bin
                  unify(input.shape(), arguments[i].shape(), bindings)),
             "input {} is {}, but the graph takes {}", quote(name), arguments[i].type(),
             input.type());
-    twins[input.id()] = arguments[i];
+    copier.set_twin(input, arguments[i]);
   }
   const SourceRef caller = b.source();
   for (const Node node : graph.nodes()) {
     if (node.as<Input>()) continue;
-    Values inputs;
-    for (const Value input : node.inputs()) inputs.push_back(twins[input.id()]);
     b.set_source(node.source_ref() ? node.source_ref() : caller);
-    const Values results = with_place([&] { return to_string(node); },
-                                      [&] { return inline_node(b, node, inputs, bindings); });
-    for (int i = 0; i < node.result_count(); ++i) twins[node.result(i).id()] = results[i];
+    copier.copy(node, [&](const Values& inputs) {
+      return with_place([&] { return to_string(node); },
+                        [&] { return inline_node(b, node, inputs, bindings); });
+    });
   }
   b.set_source(caller);
   Values outputs;
-  for (const NamedValue& output : graph.outputs()) outputs.push_back(twins[output.value.id()]);
+  for (const NamedValue& output : graph.outputs()) outputs.push_back(copier.twin(output.value));
   return outputs;
 }
 

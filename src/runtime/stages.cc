@@ -1,10 +1,10 @@
 #include "runtime/stages.h"
 
 #include <algorithm>
-#include <unordered_map>
 #include <unordered_set>
 
 #include "base/require.h"
+#include "ir/copy.h"
 #include "ir/ops/core.h"
 
 namespace pippin {
@@ -48,26 +48,23 @@ class Splitter {
   Stage extract(std::vector<int> ids, int owner) const {
     add_copied_producers(ids);
     Stage stage;
-    std::unordered_map<int, Value> local;  // By id in the whole graph.
+    GraphCopier copier(stage.graph);
     for (const int id : ids) {
       for (const Value& value : graph_.nodes()[id].inputs()) {
         const Node producer = value.producer();
         if (std::binary_search(ids.begin(), ids.end(), producer.id())) continue;
-        if (local.contains(value.id())) continue;
+        if (copier.twin(value)) continue;
         const Input input{names_[value.id()], value.dtype(), value.shape()};
-        local[value.id()] = stage.graph.append(input, {}, producer.source_ref()).result();
+        copier.set_twin(value, stage.graph.append(input, {}, producer.source_ref()).result());
         stage.inputs.push_back(value);
       }
     }
     for (const int id : ids) {
       const Node node = graph_.nodes()[id];
-      Values inputs;
-      for (const Value& value : node.inputs()) inputs.push_back(local.at(value.id()));
-      const Node copy = stage.graph.append(node.op(), std::move(inputs), node.source_ref());
+      copier.copy(node);
       for (const Value& result : node.results()) {
-        local[result.id()] = copy.result(result.index());
         if (owners_[id] != owner || !crosses(result)) continue;
-        stage.graph.add_output(names_[result.id()], copy.result(result.index()));
+        stage.graph.add_output(names_[result.id()], copier.twin(result));
         stage.outputs.push_back(result);
       }
     }

@@ -1,10 +1,9 @@
 #include "runtime/cpu/sections.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 
-#include "ir/builder.h"
+#include "ir/copy.h"
 #include "ir/ops/core.h"
 #include "ir/ops/random.h"
 #include "ir/ops/trim_rank.h"
@@ -79,24 +78,18 @@ class Splitter {
     if (ids.empty()) return std::nullopt;
     Section section{.graph = Graph()};
     Builder b(*section.graph);
-    std::map<int, Value> copies;
+    GraphCopier copier(*section.graph);
     for (const int id : ids) {
       const Node node = graph_.nodes()[id];
-      b.set_source(node.source_ref());
-      Values operands;
       for (const Value& value : node.inputs()) {
-        Value& copy = copies[value.id()];
-        if (!copy) {
-          copy = b.input("value_" + std::to_string(value.id()), value.type());
-          section.inputs.push_back(value);
-        }
-        operands.push_back(copy);
+        if (copier.twin(value)) continue;
+        copier.set_twin(value, b.input("value_" + std::to_string(value.id()), value.type()));
+        section.inputs.push_back(value);
       }
-      const Node copy = section.graph->append(node.op(), std::move(operands), node.source_ref());
+      copier.copy(node);
       for (const Value& value : node.results()) {
-        copies[value.id()] = copy.result(value.index());
         if (id >= begin && !value.constant() && is_needed_after(value, end)) {
-          b.output("result_" + std::to_string(value.id()), copy.result(value.index()));
+          b.output("result_" + std::to_string(value.id()), copier.twin(value));
           section.outputs.push_back(value);
         }
       }
