@@ -1,12 +1,14 @@
 """The onnx package's node tests: each gives the right answer, or is refused by name."""
 
 import re
-import subprocess
+import tomllib
+from fnmatch import fnmatchcase
+from pathlib import Path
 
 import numpy as np
 import pytest
 from onnx import TensorProto
-from support.cli import PIPPIN, assert_agrees, refusal, run
+from support.cli import assert_agrees, pippin, refusal, run
 from support.onnx_models import onnx_runtime, save
 from support.onnx_node_tests import CORE_TYPES, FOLDER, all_cases, tolerance_for
 from validate_mlpackage import package_faults
@@ -25,6 +27,15 @@ REFUSED = {
     r"resize_downsample_scales_.*_align_corners": "Resize with align_corners",
     r"affine_grid_3d_align_corners_expanded": "(If)",
 }
+
+CORE_ML_REFUSALS = [
+    (form, f"test_{pattern}", reason)
+    for reason, forms in tomllib.loads(
+        Path(__file__).with_name("core_ml_refusals.toml").read_text()
+    ).items()
+    for form, patterns in forms.items()
+    for pattern in patterns.split()
+]
 
 # This one stores only four digits.
 JUDGED_BY_ONNX_RUNTIME = "test_averagepool_2d_ceil_last_window"
@@ -97,6 +108,20 @@ def test_none_is_wrong_and_at_least_97_percent_give_the_stored_answer():
     assert stored >= 0.97 * len(core)
 
 
+def core_ml_refusal(case, form):
+    reasons = (
+        reason
+        for listed_form, pattern, reason in CORE_ML_REFUSALS
+        if listed_form == form and fnmatchcase(case.name, pattern)
+    )
+    return next(reasons, None)
+
+
+def test_every_listed_refusal_names_a_case():
+    for _, pattern, _ in CORE_ML_REFUSALS:
+        assert any(fnmatchcase(case.name, pattern) for case in CASES), pattern
+
+
 @pytest.mark.parametrize(
     "case",
     [
@@ -106,17 +131,16 @@ def test_none_is_wrong_and_at_least_97_percent_give_the_stored_answer():
     ],
 )
 def test_case_through_core_ml(case, tmp_path):
-    """What lowers gives a valid package and the same answer; the rest says what blocks it."""
-    forms = [(case.model, case.arrays("input"))]
+    """A case gives a valid package and the same answer, or is refused for the reason listed."""
+    forms = {"given": (case.model, case.arrays("input"))}
     if case.op and len(case.model.graph.input) > 1:
-        forms.append(case.as_exported())
-    for model, inputs in forms:
+        forms["exported"] = case.as_exported()
+    for form, (model, inputs) in forms.items():
         package = tmp_path / "model.mlpackage"
-        command = [PIPPIN, "compile", save(model, tmp_path), "-o", package, "--precision", "fp32"]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
-        if result.returncode == 0:
+        command = ["compile", save(model, tmp_path), "-o", package, "--precision", "fp32"]
+        if reason := core_ml_refusal(case, form):
+            assert reason in refusal(*command), form
+        else:
+            pippin(*command)
             assert list(package_faults(package, strict=True)) == []
             assert_gives_its_answer(case, run(package, inputs))
-        else:
-            assert result.returncode == 2, result.stderr
-            assert "Core ML" in result.stderr
