@@ -53,20 +53,24 @@ In-place (`add_`) and copying (`view_copy`) forms count with the plain one.
 |---|---|---|---|---|
 {operators}
 """
-QUICK = [
-    "__getitem__",
-    "as_strided",
-    "div.floor_rounding",
-    "F.adaptive_max_pool2d",
-    "F.avg_pool2d",
-    "F.conv_transpose2d",
-    "F.interpolate.nearest",
-    "native_batch_norm",
-    "scatter_reduce.mean",
-    "var",
-    "direct.arithmetic",
-    "direct.arrangements",
-]
+# For each entry, how many of its float32 samples must agree as a package. The others have an empty
+# tensor, or a size that depends on the data.
+QUICK = {
+    "__getitem__": 30,
+    "as_strided": 5,
+    "div.floor_rounding": 8,
+    "F.adaptive_max_pool2d": 64,
+    "F.avg_pool2d": 7,
+    "F.conv_transpose2d": 24,
+    "F.interpolate.nearest": 46,
+    "native_batch_norm": 12,
+    "scatter_reduce.mean": 21,
+    "var": 14,
+    "direct.arithmetic": 48,
+    "direct.arrangements": 38,
+}
+# The same over all entries, as a share. A sample that falls back to the CPU does not count.
+LEAST_SHARE_AS_PACKAGES = {"float32": 0.8, "int64": 0.68, "bool": 0.84}
 # These take or give no elements, or PyTorch leaves them out of a graph whose sizes are fixed.
 WITHOUT_SAMPLES = re.compile(r"aten\.(sym_|_assert|resolve_|narrow\.Tensor|lift_fresh)")
 
@@ -113,9 +117,10 @@ def assert_none_wrong(results):
 @pytest.mark.parametrize("entry", QUICK)
 def test_samples_of_the_intricate_operators(entry):
     results = sweep(entry, "float32")
-    assert results
     assert_none_wrong(results)
     assert [x.cpu.detail for x in results if x.cpu.verdict == "refused"] == []
+    declined = {x.label: x.simulated.detail for x in results if x.simulated.verdict != "agrees"}
+    assert count(results)["coreml"] >= QUICK[entry], declined
 
 
 def plain_form(target):
@@ -181,7 +186,11 @@ def test_every_sample(claimed):
         if x.dtype == "float32" and x.targets and all(map(is_core, x.tensor_targets()))
     ]
     n = count(core)
-    assert min(n["cpu"], n["coreml"] + n["fallback"]) >= 0.9 * n["samples"]
+    assert n["cpu"] >= 0.9 * n["samples"]
+    assert n["coreml"] >= LEAST_SHARE_AS_PACKAGES["float32"] * n["samples"]
+    for dtype, share in LEAST_SHARE_AS_PACKAGES.items():
+        n = count([x for x in results if x.dtype == dtype])
+        assert n["coreml"] >= share * n["samples"], dtype
 
     found = by_target(results, lambda x: x if x in claimed else plain_form(x))
     groups = {target: found[target] for target in claimed if target in found}
