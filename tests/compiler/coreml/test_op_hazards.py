@@ -212,6 +212,12 @@ def test_fp16_constant_overflow_in_a_mask(graph, masking):
     assert package.only("softmax").dtype == "FLOAT16"
 
 
+def test_a_log_softmax_shows_its_mask_so_the_fill_is_kept(graph):
+    text = "(float[2,4] x) => (y) { masked = Add(x, table) y = LogSoftmax(masked) }"
+    package = graph(text, table=np.float32([0, 0, -1e9, 0])).lowered(precision="fp16")
+    np.testing.assert_allclose(package.results["y"][:, 2], -1e9, rtol=1e-3)
+
+
 def test_fp16_constant_overflow(graph):
     text = """(float[8] x) => (y) {
         large = Mul(x, million) r = Relu(large) small = Div(r, other) y = Tanh(small) }"""

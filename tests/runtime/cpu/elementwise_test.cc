@@ -184,6 +184,17 @@ TEST(CpuRows, Reductions) {
   }
 }
 
+// Columns are summed in bands of 256 rows, or of 32 if they are many, and scaled after the last.
+TEST(CpuRows, MeansThatEndAroundABand) {
+  for (const int rows : {31, 32, 33, 64, 255, 256, 257, 512}) {
+    expect_fast(format_text(R"(input narrow: f32[{0},3]
+                               input wide: f32[{0},67]
+                               output a = reduce_mean(narrow, axes=[0])
+                               output b = reduce_mean(wide, axes=[0]))",
+                            rows));
+  }
+}
+
 TEST(CpuRows, NanWins) {
   expect_fast(R"(input x: f32[2,3]
                  output a = reduce_max(x, axes=[1])
