@@ -1,12 +1,12 @@
 """The onnx package's node tests: each gives the right answer, or is refused by name."""
 
 import re
-import tomllib
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tomllib
 from onnx import TensorProto
 from support.cli import assert_agrees, pippin, refusal, run
 from support.onnx_models import onnx_runtime, save
