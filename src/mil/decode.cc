@@ -3,17 +3,18 @@
 #include <algorithm>
 
 #include "base/require.h"
+#include "io/protobuf.h"
 #include "mil/json.h"
 #include "mil/literal.h"
 #include "mil/opset.h"
 #include "mil/package.h"
 #include "mil/schema.h"
-#include "mil/wire.h"
 
 namespace pippin::mil {
 namespace {
 
 using namespace schema;
+using protobuf::Message;
 
 constexpr int kMaxBlockDepth = 32;
 

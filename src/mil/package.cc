@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <protozero/pbf_reader.hpp>
 
 #include "base/blob_format.h"
 #include "base/input_guard.h"
@@ -11,6 +10,7 @@
 #include "base/quote_path.h"
 #include "base/require.h"
 #include "io/model_links.h"
+#include "io/protobuf.h"
 #include "io/stand_ins.h"
 #include "io/zip.h"
 #include "mil/decode.h"
@@ -191,13 +191,12 @@ Package read_folder(const fs::path& folder) {
 // An ONNX file starts in the same way, but has no field with so high a number.
 bool has_model_kind(std::string_view bytes) {
   try {
-    protozero::pbf_reader reader(bytes.data(), bytes.size());
-    if (!reader.next() || reader.tag() != schema::model::kVersion) return false;
-    do {
-      if (reader.tag() >= schema::model::kFirstKind) return true;
-      reader.skip();
-    } while (reader.next());
-  } catch (const protozero::exception&) {
+    protobuf::FieldReader fields({bytes});
+    if (!fields.next() || fields.number() != schema::model::kVersion) return false;
+    while (fields.next()) {
+      if (fields.number() >= schema::model::kFirstKind) return true;
+    }
+  } catch (const Error&) {
     return false;
   }
   return false;

@@ -9,11 +9,14 @@
 #include <vector>
 
 #include "base/ints.h"
-#include "frontends/onnx/wire.h"
+#include "io/protobuf.h"
 
 namespace pippin::onnx {
 
 inline constexpr int kMaxSubgraphDepth = 64;
+
+using protobuf::Encoded;
+using protobuf::FieldReader;
 
 using Names = std::vector<std::string_view>;
 using Opsets = std::map<std::string_view, int64_t>;  // By domain; the default domain is "".

@@ -7,7 +7,7 @@
 namespace pippin::coreml {
 namespace {
 
-using mil::Message;
+using protobuf::Message;
 
 Ints pair_or(const Message& params, int field, int64_t fallback) {
   const Ints values = params.integers(field);

@@ -8,7 +8,7 @@ namespace pippin::coreml {
 namespace {
 
 using mil::Feature;
-using mil::Message;
+using protobuf::Message;
 
 // clang-format off
 enum NetworkField {

@@ -7,7 +7,7 @@
 namespace pippin::coreml {
 namespace {
 
-Value dequantize(Builder& b, Value codes, const mil::Message& quantization, int channel_axis) {
+Value dequantize(Builder& b, Value codes, const protobuf::Message& quantization, int channel_axis) {
   enum { kLinear = 101, kTable, kScale = 1, kBias, kEntries = 1 };
   if (quantization.has(kTable)) {
     const Value table = b.constant(quantization.message(kTable).reals(kEntries));
@@ -57,11 +57,12 @@ Term Layer::input(size_t index) const {
   return {b, inputs[index]};
 }
 
-Value Layer::weights(const mil::Message& owner, int field, Ints shape, int channel_axis) const {
+Value Layer::weights(const protobuf::Message& owner, int field, Ints shape,
+                     int channel_axis) const {
   enum { kFloats = 1, kHalves, kRaw = 30, kSignedRaw, kQuantization = 40, kBits = 1 };
-  const mil::Message source = owner.message(field);
+  const protobuf::Message source = owner.message(field);
   if (source.has(kRaw) || source.has(kSignedRaw)) {
-    const mil::Message quantization = source.message(kQuantization);
+    const protobuf::Message quantization = source.message(kQuantization);
     const int64_t bits = quantization.integer(kBits);
     require(1 <= bits && bits <= 8, "its weights are quantized to {} bits", bits);
     const Bytes packed = source.bytes(source.has(kRaw) ? kRaw : kSignedRaw);

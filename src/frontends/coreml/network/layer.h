@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "frontends/coreml/call.h"
-#include "mil/wire.h"
+#include "io/protobuf.h"
 
 namespace pippin::coreml {
 
@@ -21,7 +21,7 @@ struct Parameter {
 using Parameters = std::vector<Parameter>;
 
 struct Layer {
-  const mil::Message& params;
+  const protobuf::Message& params;
   Values inputs;
   size_t output_count;
   Builder& b;
@@ -32,7 +32,7 @@ struct Layer {
 
   // The weights in `field` of `owner`, in any of their encodings. An empty shape takes all that
   // there are as a vector. Quantization may differ along `channel_axis`.
-  Value weights(const mil::Message& owner, int field, Ints shape, int channel_axis = 0) const;
+  Value weights(const protobuf::Message& owner, int field, Ints shape, int channel_axis = 0) const;
   Value weights(int field, Ints shape, int channel_axis = 0) const {
     return weights(params, field, std::move(shape), channel_axis);
   }

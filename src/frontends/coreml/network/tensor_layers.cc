@@ -7,7 +7,7 @@
 namespace pippin::coreml {
 namespace {
 
-using mil::Message;
+using protobuf::Message;
 using U = UnaryKind;
 using B = BinaryKind;
 
