@@ -19,8 +19,8 @@ file(GLOB kernels src/eval/kernels/*.cc src/base/convert.cc src/base/float16.cc 
      src/base/strided_copy.cc)
 set_property(SOURCE ${kernels} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize-coverage=trace-cmp)
 
-# These hold a library's JSON parser, which would otherwise take most of the time for a .pt2 file.
-set_property(SOURCE src/frontends/torch/json.cc src/mil/json.cc PROPERTY COMPILE_OPTIONS
+# This holds a library's JSON parser, which would otherwise take most of the time for a .pt2 file.
+set_property(SOURCE src/io/json.cc PROPERTY COMPILE_OPTIONS
              -O2 -fno-sanitize=undefined -Xclang -fno-validate-pch ${PIPPIN_NO_COVERAGE})
 
 # On a damaged JPEG, stb_image's arithmetic overflows and gives wrong pixels. Its accesses are checked.

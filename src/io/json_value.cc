@@ -34,4 +34,8 @@ std::string JsonValue::dump() const {
   return data_->json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n';
 }
 
+std::string JsonValue::compact() const {
+  return data_->json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
 }  // namespace pippin

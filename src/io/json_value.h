@@ -34,6 +34,8 @@ class JsonValue {
 
   // Indented, ending in a newline. Invalid UTF-8 is replaced.
   std::string dump() const;
+  // The same without any layout, to stand inside something else.
+  std::string compact() const;
 
  private:
   struct Data;

@@ -1,37 +1,53 @@
 #include "mil/json.h"
 
-#include <nlohmann/json.hpp>
+#include <map>
 
 #include "base/package_folder.h"
 #include "base/require.h"
+#include "io/json.h"
+#include "io/json_value.h"
 
 namespace pippin::mil {
 namespace {
 
-using Json = nlohmann::json;
-
-Json ports_to_json(const std::vector<SourcePort>& ports) {
-  Json list = Json::array();
+JsonValue ports_to_json(const std::vector<SourcePort>& ports) {
+  JsonValue list = JsonValue::array();
   for (const SourcePort& port : ports) {
-    list.push_back({{"name", port.name},
-                    {"feature", port.feature},
-                    {"type", to_string(port.dtype)},
-                    {"shape", port.shape}});
-    if (port.limit != 0) list.back()["limit"] = port.limit;
-    if (port.is_state) list.back()["state"] = true;
+    JsonValue entry{{"feature", port.feature}};
+    if (port.limit != 0) entry.set("limit", port.limit);
+    entry.set("name", port.name);
+    entry.set("shape", port.shape);
+    if (port.is_state) entry.set("state", true);
+    entry.set("type", to_string(port.dtype));
+    list.push(entry);
   }
   return list;
 }
 
+JsonValue interface_to_json(const Function& function) {
+  JsonValue record;
+  if (!function.checks.empty()) {
+    JsonValue checks;
+    for (const auto& [key, text] : function.checks) checks.set(key, text);
+    record.set("checks", checks);
+  }
+  record.set("inputs", ports_to_json(function.source_inputs));
+  record.set("outputs", ports_to_json(function.source_outputs));
+  return record;
+}
+
 std::vector<SourcePort> ports_from_json(const Json& list) {
   std::vector<SourcePort> ports;
-  for (const Json& port : list) {
-    const auto type = port.at("type").get<std::string>();
+  for (const Json& entry : list.items()) {
+    const std::string type = entry["type"].text();
     const std::optional<DType> dtype = parse_enum<DType>(type);
     require(dtype.has_value(), "{} is not an element type", quote(type));
-    ports.push_back({port.at("name").get<std::string>(), port.at("feature").get<std::string>(),
-                     *dtype, port.at("shape").get<Ints>(), port.value("limit", int64_t{0}),
-                     port.value("state", false)});
+    SourcePort port{
+        .name = entry["name"].text(), .feature = entry["feature"].text(), .dtype = *dtype};
+    for (const Json& size : entry["shape"].items()) port.shape.push_back(size.integer());
+    if (const std::optional<Json> limit = entry.find("limit")) port.limit = limit->integer();
+    if (const std::optional<Json> state = entry.find("state")) port.is_state = state->flag();
+    ports.push_back(std::move(port));
   }
   return ports;
 }
@@ -41,36 +57,35 @@ std::vector<SourcePort> ports_from_json(const Json& list) {
 std::string root_model_path(std::string_view text) {
   try {
     const Json manifest = Json::parse(text);
-    const auto root = manifest.at("rootModelIdentifier").get<std::string>();
-    return manifest.at("itemInfoEntries").at(root).at("path").get<std::string>();
-  } catch (const Json::exception& error) {
-    fail("it does not say where the model is: {}\n  help: pass {}{}{} itself",
-         printable(error.what()), kDataFolder, kItemFolder, kModelFile);
+    return manifest["itemInfoEntries"][manifest["rootModelIdentifier"].text()]["path"].text();
+  } catch (const Error& error) {
+    fail("it does not say where the model is: {}\n  help: pass {}{}{} itself", error.what(),
+         kDataFolder, kItemFolder, kModelFile);
   }
 }
 
+// Every object has its keys in alphabetical order.
 std::string write_source_ports(const std::vector<Function>& functions) {
-  Json record;
+  std::map<std::string, const Function*> by_name;
   for (const Function& function : functions) {
     if (function.source_inputs.empty() && function.source_outputs.empty()) continue;
-    record[function.name] = {{"inputs", ports_to_json(function.source_inputs)},
-                             {"outputs", ports_to_json(function.source_outputs)}};
-    if (!function.checks.empty()) record[function.name]["checks"] = function.checks;
+    by_name[function.name] = &function;
   }
-  return record.is_null() ? "" : record.dump(-1, ' ', false, Json::error_handler_t::replace);
+  JsonValue record;
+  for (const auto& [name, function] : by_name) record.set(name, interface_to_json(*function));
+  return by_name.empty() ? "" : record.compact();
 }
 
 void read_source_ports(std::string_view text, std::vector<Function>& functions) {
-  try {
-    const Json record = Json::parse(text);
-    for (Function& function : functions) {
-      if (!record.contains(function.name)) continue;
-      function.source_inputs = ports_from_json(record.at(function.name).at("inputs"));
-      function.source_outputs = ports_from_json(record.at(function.name).at("outputs"));
-      function.checks = record.at(function.name).value("checks", function.checks);
+  const Json record = Json::parse(text);
+  for (Function& function : functions) {
+    const std::optional<Json> own = record.find(function.name);
+    if (!own) continue;
+    function.source_inputs = ports_from_json((*own)["inputs"]);
+    function.source_outputs = ports_from_json((*own)["outputs"]);
+    if (const std::optional<Json> checks = own->find("checks")) {
+      for (const auto& [key, value] : checks->fields()) function.checks[key] = value.text();
     }
-  } catch (const Json::exception& error) {
-    throw Error(printable(error.what()));
   }
 }
 

@@ -5,7 +5,8 @@
 #include <set>
 
 #include "base/require.h"
-#include "frontends/torch/json.h"
+#include "io/json.h"
+#include "io/json_value.h"
 
 namespace pippin::torch {
 namespace {
@@ -66,17 +67,15 @@ void collect_leaves(Structure& node, const std::string& path, std::string_view s
   }
 }
 
-// As Python's json module reads it.
+// As Python's json module reads it, which has words for the numbers that JSON lacks.
 std::string to_json(const Operand& value) {
-  if (value.is_none()) return "null";
-  if (value.is_text()) return Json::quoted(value.as_text());
-  if (value.is_integer()) return std::to_string(value.as_integer());
+  if (value.is_none()) return JsonValue().compact();
+  if (value.is_text()) return JsonValue(value.as_text()).compact();
+  if (value.is_integer()) return JsonValue(fixed(value.as_dim(), "this argument")).compact();
   const double number = value.as_number();
-  if (!value.is_real()) return number != 0 ? "true" : "false";
   if (std::isnan(number)) return "NaN";
   if (std::isinf(number)) return number > 0 ? "Infinity" : "-Infinity";
-  const std::string digits = format_text("{}", number);
-  return digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
+  return (value.is_real() ? JsonValue(number) : JsonValue(number != 0)).compact();
 }
 
 }  // namespace

@@ -134,8 +134,6 @@ Dim Operand::as_dim() const {
   return integer_;
 }
 
-int64_t Operand::as_integer() const { return fixed(as_dim(), "this argument"); }
-
 double Operand::as_number() const {
   expect(is_number(), "a number");
   require(is_fixed_number(),

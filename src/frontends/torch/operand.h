@@ -58,7 +58,6 @@ class Operand {
   const Operands& as_list() const;
   const Operands& as_parts() const;  // Of something complex: real, then imaginary.
   Dim as_dim() const;
-  int64_t as_integer() const;
   double as_number() const;
   const std::string& as_text() const;
   DType as_element_type() const;

@@ -4,7 +4,7 @@
 
 #include "base/require.h"
 #include "frontends/torch/import.h"
-#include "frontends/torch/json.h"
+#include "io/json.h"
 
 namespace pippin::torch {
 namespace {

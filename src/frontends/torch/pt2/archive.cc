@@ -5,9 +5,9 @@
 
 #include "base/require.h"
 #include "frontends/torch/interface.h"
-#include "frontends/torch/json.h"
 #include "frontends/torch/operators.h"
 #include "frontends/torch/pt2/sympy.h"
+#include "io/json.h"
 #include "io/zip.h"
 
 namespace pippin::torch {

@@ -7,7 +7,7 @@
 #include <numbers>
 
 #include "base/require.h"
-#include "frontends/torch/json.h"
+#include "io/json.h"
 #include "ir/ops/core.h"
 
 namespace pippin::torch {

@@ -11,17 +11,16 @@
 #include <utility>
 #include <vector>
 
-namespace pippin::torch {
+namespace pippin {
 
 class Json {
  public:
   static Json parse(std::string_view text);
   static std::optional<Json> try_parse(std::string_view text);
 
-  static std::string quoted(std::string_view text);  // As JSON spells a string.
-
-  Json operator[](const char* key) const;
-  std::optional<Json> find(const char* key) const;  // Nothing if it is null, or this is no object.
+  Json operator[](std::string_view key) const;
+  std::optional<Json> find(
+      std::string_view key) const;  // Nothing if it is null, or this is no object.
 
   bool is_text() const;
   bool is_list() const;
@@ -33,8 +32,8 @@ class Json {
   std::vector<Json> items() const;
   std::vector<std::pair<std::string, Json>> fields() const;
 
-  std::string text_or_empty(const char* key) const;
-  std::vector<std::string> texts_or_empty(const char* key) const;
+  std::string text_or_empty(std::string_view key) const;
+  std::vector<std::string> texts_or_empty(std::string_view key) const;
   std::optional<std::string> spelling() const;  // Of a string, a number, a bool or null.
 
  private:
@@ -45,4 +44,4 @@ class Json {
   std::shared_ptr<const nlohmann::json> value_;  // Shares ownership of the whole document.
 };
 
-}  // namespace pippin::torch
+}  // namespace pippin

@@ -1,10 +1,10 @@
-#include "frontends/torch/json.h"
+#include "io/json.h"
 
 #include <nlohmann/json.hpp>
 
 #include "base/require.h"
 
-namespace pippin::torch {
+namespace pippin {
 
 Json Json::parse(std::string_view text) {
   try {
@@ -21,23 +21,19 @@ std::optional<Json> Json::try_parse(std::string_view text) {
   return value->is_discarded() ? std::nullopt : std::optional(Json(value));
 }
 
-std::string Json::quoted(std::string_view text) {
-  return nlohmann::json(text).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
-}
-
 Json Json::part(const nlohmann::json& value) const { return Json({value_, &value}); }
 
 void Json::expect(bool is_right, std::string_view wanted) const {
   if (!is_right) fail("the JSON has {} where {} belongs", value_->type_name(), wanted);
 }
 
-Json Json::operator[](const char* key) const {
+Json Json::operator[](std::string_view key) const {
   std::optional<Json> field = find(key);
-  if (!field) fail("the JSON lacks the field '{}'", key);
+  if (!field) fail("the JSON lacks the field {}", quote(key));
   return *std::move(field);
 }
 
-std::optional<Json> Json::find(const char* key) const {
+std::optional<Json> Json::find(std::string_view key) const {
   const auto found = value_->find(key);
   if (found == value_->end() || found->is_null()) return std::nullopt;
   return part(*found);
@@ -84,12 +80,12 @@ std::vector<std::pair<std::string, Json>> Json::fields() const {
   return result;
 }
 
-std::string Json::text_or_empty(const char* key) const {
+std::string Json::text_or_empty(std::string_view key) const {
   const std::optional<Json> field = find(key);
   return field ? field->text() : "";
 }
 
-std::vector<std::string> Json::texts_or_empty(const char* key) const {
+std::vector<std::string> Json::texts_or_empty(std::string_view key) const {
   std::vector<std::string> texts;
   if (const std::optional<Json> field = find(key)) {
     for (const Json& item : field->items()) texts.push_back(item.text());
@@ -102,4 +98,4 @@ std::optional<std::string> Json::spelling() const {
   return value_->is_primitive() ? std::optional(value_->dump()) : std::nullopt;
 }
 
-}  // namespace pippin::torch
+}  // namespace pippin
