@@ -1,5 +1,3 @@
-// The directory is read here, and not by minizip, whose release in Debian 12 takes zip64's
-// placeholders for the real sizes and offsets.
 #include "io/zip.h"
 
 #include <zlib.h>
@@ -8,15 +6,13 @@
 #include <utility>
 
 #include "base/require.h"
+#include "io/zip_signatures.h"
 
 namespace pippin {
 namespace {
 
-constexpr std::string_view kLocalHeader = "PK\3\4", kDirectoryEntry = "PK\1\2", kEnd = "PK\5\6",
-                           kEnd64 = "PK\6\6", kEnd64Locator = "PK\6\7";
 constexpr uint64_t kEndBytes = 22, kLocatorBytes = 20, kMaxCommentBytes = 0xFFFF;
 constexpr uint64_t kChunkBytes = 1 << 24;  // zlib counts a transfer in 32 bits.
-constexpr int kStored = 0;
 constexpr std::string_view kCopyAgain = "\n  help: download or copy the file again";
 
 // The `size` bytes at `offset`, which must start with `signature`.
@@ -50,7 +46,6 @@ Directory find_directory(const Bytes& archive) {
 
 // Each 32-bit field that holds all ones has its value in the zip64 extra field, in this order.
 void widen(const Bytes& extra, std::initializer_list<uint64_t*> fields) {
-  constexpr int kZip64Tag = 1;
   for (uint64_t at = 0; at + 4 <= extra.size(); at += 4 + extra.load<uint16_t>(at + 2)) {
     if (extra.load<uint16_t>(at) != kZip64Tag) continue;
     uint64_t next = at + 4;

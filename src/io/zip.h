@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -59,11 +58,11 @@ class ZipWriter {
   void commit();
 
  private:
-  void check(bool succeeded) const;
-
   std::string path_;
   StagedOutput staged_;
-  std::unique_ptr<void, void (*)(void*)> zip_;
+  FileWriter file_;
+  std::string directory_;
+  uint64_t entry_count_ = 0;
 };
 
 }  // namespace pippin

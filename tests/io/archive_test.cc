@@ -100,6 +100,26 @@ TEST(Zip, RefusesEveryTruncation) {
   }
 }
 
+TEST(Zip, WritesEachPartOfAnEntryUnderOneChecksum) {
+  const ScratchFolder folder;
+  ZipWriter writer(folder / "a.zip");
+  writer.add("a", {"he", {}, "llo"});
+  writer.commit();
+  const Bytes written = Bytes::map_file(folder / "a.zip");
+  EXPECT_EQ(written.load<uint32_t>(14), kDeflatedHello.checksum);
+  EXPECT_EQ(ZipArchive(written).read("a").view(), "hello");
+}
+
+TEST(Zip, WritesMoreEntriesThanSixteenBitsCount) {
+  const ScratchFolder folder;
+  ZipWriter writer(folder / "many.zip");
+  for (int i = 0; i < 70'000; ++i) writer.add(std::to_string(i), {std::to_string(-i)});
+  writer.commit();
+  const ZipArchive archive(Bytes::map_file(folder / "many.zip"));
+  EXPECT_EQ(archive.names().size(), 70'000);
+  EXPECT_EQ(archive.read("69999").view(), "-69999");
+}
+
 TEST(Npy, ReadsEveryVersion) {
   for (const int version : {1, 2, 3}) {
     const Tensor read = read_npy(
