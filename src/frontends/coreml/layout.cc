@@ -223,8 +223,6 @@ void import_range(Call& call, Builder& b) {
   }));
 }
 
-Term iota(Builder& b, const Dim& count) { return {b, b.add(Iota{count, DType::kI32})}; }
-
 void import_band_part(Call& call, Builder& b) {
   Value x = call.input("x");
   const int64_t lower = call.integer("lower", -1), upper = call.integer("upper", -1);
@@ -236,7 +234,7 @@ void import_band_part(Call& call, Builder& b) {
 void import_one_hot(Call& call, Builder& b) {
   const Value indices = b.cast(call.input("indices"), DType::kI32);
   const int axis = call.axis("axis", indices.rank() + 1, -1);
-  const Term classes = iota(b, call.sizes("one_hot_vector_size").element_count());
+  const Term classes = iota(b, call.sizes("one_hot_vector_size").element_count(), DType::kI32);
   const Value on = call.has("on_value") ? call.input("on_value") : b.scalar(1, DType::kI32);
   const Value off = call.has("off_value") ? call.input("off_value") : b.scalar(0, DType::kI32);
   const Term chosen{b, unsqueeze(b, indices, {axis})};
@@ -249,7 +247,7 @@ void import_reverse_sequence(Call& call, Builder& b) {
   const int time = call.axis("seq_axis", x.rank(), 0), batch = call.axis("batch_axis", x.rank(), 0);
   require(time != batch, "the sequence and batch axes are both {}", time);
   const Term length{b, along_axis(b, b.cast(call.input("lengths"), DType::kI32), batch, x.rank())};
-  const Term step{b, along_axis(b, iota(b, x.dim(time)), time, x.rank())};
+  const Term step{b, along_axis(b, iota(b, x.dim(time), DType::kI32), time, x.rank())};
   const Value source = (step < length).select(length - step - 1, step);
   call.bind(b.add(GatherElements{time}, x, b.broadcast(source, x.shape())));
 }
@@ -261,8 +259,9 @@ void import_sliding_windows(Call& call, Builder& b) {
   require(size > 0 && stride > 0 && !provably_less(x.dim(axis), size),
           "windows of {} every {} do not fit axis {} of {}", size, stride, axis, x.type());
   const Term starts =
-      iota(b, floor_div(x.dim(axis) - size, stride) + 1) * static_cast<double>(stride);
-  call.bind(b.add(Gather{axis}, x, (Term{b, unsqueeze(b, starts, {1})} + iota(b, size)).value));
+      iota(b, floor_div(x.dim(axis) - size, stride) + 1, DType::kI32) * static_cast<double>(stride);
+  call.bind(b.add(Gather{axis}, x,
+                  (Term{b, unsqueeze(b, starts, {1})} + iota(b, size, DType::kI32)).value));
 }
 
 Importer blocks(Value (*rearrange)(Builder&, Value, int64_t, bool), const char* parameter,

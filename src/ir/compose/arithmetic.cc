@@ -1,5 +1,7 @@
 #include "ir/compose/arithmetic.h"
 
+#include "ir/ops/core.h"
+
 namespace pippin {
 
 Term Term::apply(UnaryKind kind, float alpha, float beta) const {
@@ -21,5 +23,7 @@ Term Term::select(Value if_true, Value if_false) const {
 }
 
 Term operator-(Term x) { return x.apply(UnaryKind::kNeg); }
+
+Term iota(Builder& b, const Dim& count, DType dtype) { return {b, b.add(Iota{count, dtype})}; }
 
 }  // namespace pippin

@@ -23,6 +23,8 @@ struct Term {
 
 Term operator-(Term x);
 
+Term iota(Builder& b, const Dim& count, DType dtype = DType::kI64);  // 0, 1, 2 and so on.
+
 #define PIPPIN_TERM_OPERATOR(symbol, kind)                                               \
   inline Term operator symbol(Term a, Value b) { return a.apply(BinaryKind::kind, b); }  \
   inline Term operator symbol(Term a, double b) { return a.apply(BinaryKind::kind, b); } \

@@ -5,6 +5,7 @@
 #include "base/require.h"
 #include "ir/compose/arithmetic.h"
 #include "ir/ops/core.h"
+#include "ir/ops/index.h"
 
 namespace pippin {
 namespace {
@@ -267,6 +268,11 @@ Value space_to_depth(Builder& b, Value x, int64_t block, bool channels_first) {
       b.transpose(b.reshape(x, {n, c, h, block, w, block}),
                   channels_first ? Ints{0, 1, 3, 5, 2, 4} : Ints{0, 3, 5, 1, 2, 4});
   return b.reshape(blocks, {n, c * block * block, h, w});
+}
+
+Value true_positions(Builder& b, Value x) {
+  const Dim count = b.fresh_dim(0, x.shape().element_count().upper_bound());
+  return b.add(NonZero{count}, b.cast(x, DType::kBool));
 }
 
 Value triangle(Builder& b, Value x, Value offset, bool upper) {

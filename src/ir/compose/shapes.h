@@ -50,6 +50,9 @@ Value pad(Builder& b, Value x, const Shape& before, const Shape& after,
 Value depth_to_space(Builder& b, Value x, int64_t block, bool channels_first);
 Value space_to_depth(Builder& b, Value x, int64_t block, bool channels_first);
 
+// Where x is not zero, as i64[count, rank]. The count is a new symbol.
+Value true_positions(Builder& b, Value x);
+
 // Keeps the upper or lower triangle of the last two axes, from diagonal `offset` (an i64 scalar).
 Value triangle(Builder& b, Value x, Value offset, bool upper);
 

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from support.cli import ONE_OP, assert_agrees, run
+from support.cli import ONE_OP, assert_agrees, pippin, run
 from support.onnx_models import floats, ints, make_model, node, onnx_runtime, save
 
 F32 = np.float32
@@ -210,6 +210,30 @@ def test_signals(check):
     check("STFT", floats(2, 70, 1), np.array(5), floats(16), dynamic=(0, 1))
     check("DFT", floats(2, 6, 3, 2), np.array(8), opset=17, axis=1, inverse=1)
     check("DFT", floats(2, 3, 9, 1), np.array(7), onesided=1)
+
+
+@pytest.mark.parametrize("length", [400, 1024])
+def test_a_spectrogram_is_a_package_that_stores_its_basis(length, tmp_path):
+    x, package = floats(1, 2000, 1), tmp_path / "model.mlpackage"
+    window = F32(np.hanning(length))
+    constants = {"step": np.array(160), "window": window}
+    model = make_model([node("STFT", "x step window")], {"x": x}, "y", constants, 17)
+    pippin("compile", save(model, tmp_path), "-o", package, "--precision", "fp32")
+    assert "gather" not in pippin("inspect", package, "--ir").stdout
+
+    frames = np.lib.stride_tricks.sliding_window_view(x[..., 0], length, 1)[:, ::160]
+    spectra = np.fft.rfft(frames * window)
+    assert_agrees(run(package, {"x": x}), {"y": F32(np.stack([spectra.real, spectra.imag], -1))})
+
+
+def test_a_long_transform_keeps_its_basis_out_of_the_file(tmp_path):
+    x, program = floats(1, 3000, 1), tmp_path / "model.pippin"
+    model = make_model([node("DFT", "x", axis=1)], {"x": x}, "y", {}, 17)
+    pippin("compile", save(model, tmp_path), "-o", program, "--backend", "cpu")
+    assert program.stat().st_size < 1 << 20
+    spectrum = np.fft.fft(x[..., 0])
+    expected = F32(np.stack([spectrum.real, spectrum.imag], -1))
+    assert_agrees(run(program, {"x": x}), {"y": expected})
 
 
 def test_unique(check):

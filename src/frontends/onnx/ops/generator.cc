@@ -15,7 +15,7 @@ void import_constant(OnnxNode& n, Builder&) {
 
 void import_range(OnnxNode& n, Builder& b) {
   n.ignore("stash_type");  // Half floats are always counted in f32.
-  const auto operand = [&](int index) { return widened(b, as_scalar(b, n.input(index))); };
+  const auto operand = [&](int index) { return widen(as_scalar(b, n.input(index))); };
   const Term start = operand(0), limit = operand(1), delta = operand(2);
   const DType dtype = start.value.dtype();
   require_at_run_time(b, delta.apply(BinaryKind::kNotEqual, 0.0), "a Range's step cannot be 0");

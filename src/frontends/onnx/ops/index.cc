@@ -20,18 +20,12 @@ void bind_scatter(OnnxNode& n, Builder& b, Scatter op) {
   require(x.dtype() != DType::kBool, "it cannot take a mean of bools");
   const bool averages_floats = is_float(x.dtype());
   const DType whole = is_unsigned(x.dtype()) ? DType::kU64 : DType::kI64;
-  const DType wide = averages_floats ? widened(b, x).value.dtype() : whole;
+  const DType wide = averages_floats ? widen({b, x}).value.dtype() : whole;
   const Term sums{b, b.add(op, b.cast(x, wide), indices, b.cast(updates, wide))};
   const Value counts =
       b.add(op, b.full(x.shape(), 1, wide), indices, b.full(updates.shape(), 1, wide));
   n.bind(0, sums.apply(averages_floats ? BinaryKind::kDiv : BinaryKind::kFloorDiv, counts)
                 .cast(x.dtype()));
-}
-
-// i64[count, rank].
-Value true_positions(Builder& b, Value x) {
-  const Dim count = b.fresh_dim(0, x.shape().element_count().upper_bound());
-  return b.add(NonZero{count}, b.cast(x, DType::kBool));
 }
 
 void import_gather(OnnxNode& n, Builder& b) {

@@ -23,7 +23,7 @@ void import_det(OnnxNode& n, Builder& b) {
   const int64_t size = static_size(x.dim(-1), "the size of the matrix");
   require(size <= kMaxSize, "matrices larger than {0} by {0} are not supported", kMaxSize);
   const Shape batch = x.shape().before(x.rank() - 2);
-  Value matrix = b.reshape(widened(b, x), {batch.element_count(), size, size});
+  Value matrix = b.reshape(widen({b, x}), {batch.element_count(), size, size});
   Value determinant = b.full({matrix.dim(0), 1, 1}, 1, matrix.dtype());
   for (int64_t left = size; left > 0; --left) {
     const auto head = [&](Value v, int axis) { return Term{b, slice_axis(b, v, axis, {0, 1})}; };

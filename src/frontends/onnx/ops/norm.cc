@@ -55,7 +55,7 @@ void import_batch_norm(OnnxNode& n, Builder& b) {
   if (n.flag("training_mode")) {
     Ints axes = axis_range(0, x.rank());
     axes.erase(axes.begin() + 1);
-    const Moments batch = moments(widened(b, x), axes);
+    const Moments batch = moments(widen({b, x}), axes);
     const auto update = [&](int output, Value& statistic, Term current) {
       const Term running{b, statistic};
       statistic = b.reshape(current.cast(statistic.dtype()), {x.dim(1)});
@@ -76,7 +76,7 @@ void import_layer_norm(OnnxNode& n, Builder& b) {
   const DType statistics = n.dtype("stash_type", DType::kF32);
   n.bind(0, layer_norm(b, x, axis, n.input(1), n.optional_input(2), epsilon));
   if (!n.is_used(1) && !n.is_used(2)) return;
-  const Moments m = moments(widened(b, x), axis_range(axis, x.rank()));
+  const Moments m = moments(widen({b, x}), axis_range(axis, x.rank()));
   n.bind(1, m.mean.cast(statistics));
   n.bind(2, (m.variance + epsilon).apply(UnaryKind::kRsqrt).cast(statistics));
 }
@@ -102,7 +102,7 @@ void import_group_norm(OnnxNode& n, Builder& b) {
 }
 
 void import_lp_normalization(OnnxNode& n, Builder& b) {
-  const Term x = widened(b, n.input(0));
+  const Term x = widen({b, n.input(0)});
   const int64_t p = n.integer("p", 2);
   require(p == 1 || p == 2, "p must be 1 or 2, but is {}", p);
   const Term sum{b, reduce(b, ReduceKind::kSum, p == 1 ? x.apply(UnaryKind::kAbs) : x * x,
@@ -113,7 +113,7 @@ void import_lp_normalization(OnnxNode& n, Builder& b) {
 }
 
 void import_mean_variance_normalization(OnnxNode& n, Builder& b) {
-  const Term x = widened(b, n.input(0));
+  const Term x = widen({b, n.input(0)});
   const int rank = x.value.rank();
   const Ints axes = n.has("axes") ? n.integers("axes", axis_range(0, rank)) : Ints{0, 2, 3};
   const Moments m = moments(x, normalize_axes(axes, rank));

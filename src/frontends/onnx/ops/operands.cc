@@ -76,8 +76,6 @@ Term as_list(Builder& b, Value values) {
   return Term{b, b.reshape(values, {values.shape().element_count()})}.cast(DType::kI64);
 }
 
-Term iota(Builder& b, const Dim& count, DType dtype) { return {b, b.add(Iota{count, dtype})}; }
-
 Term size_as(Builder& b, const Dim& size, DType dtype) { return Term{b, b.dim(size)}.cast(dtype); }
 
 Term clamp(Term x, Value low, Value high) {
@@ -89,11 +87,6 @@ Term add_if_present(Term x, Value addend) { return addend ? x + addend : x; }
 Value concatenate(Builder& b, const Values& parts, int axis) {
   const int normalized = normalize_axis(axis, parts.front().rank());
   return parts.size() == 1 ? parts.front() : b.add(Concat{normalized}, parts);
-}
-
-Term widened(Builder& b, Value x) {
-  const bool is_half = x.dtype() == DType::kF16 || x.dtype() == DType::kBF16;
-  return {b, is_half ? b.cast(x, DType::kF32) : x};
 }
 
 Ints normalize_axes(const Ints& axes, int rank) {

@@ -5,6 +5,7 @@
 
 #include "frontends/onnx/node.h"
 #include "ir/compose/arithmetic.h"
+#include "ir/compose/half.h"
 #include "ir/compose/layers.h"
 #include "ir/compose/shapes.h"
 
@@ -30,14 +31,10 @@ Dim read_size(Builder& b, Value single, int64_t min = 0);
 
 Term as_scalar(Builder& b, Value single);
 Term as_list(Builder& b, Value values);  // Rank 1, as i64.
-Term iota(Builder& b, const Dim& count, DType dtype = DType::kI64);
 Term size_as(Builder& b, const Dim& size, DType dtype);
 Term clamp(Term x, Value low, Value high);
 Term add_if_present(Term x, Value addend);
 Value concatenate(Builder& b, const Values& parts, int axis);
-
-// Half floats as f32, for formulas whose steps would overflow or lose too much.
-Term widened(Builder& b, Value x);
 
 // Axes in [0, rank), in the order given. Throws if one is out of range or repeated.
 Ints normalize_axes(const Ints& axes, int rank);

@@ -27,7 +27,7 @@ Value normal(OnnxNode& n, Builder& b, const TensorType& type) {
 Value uniform(OnnxNode& n, Builder& b, const TensorType& type) {
   n.keep_roundings();
   const double low = n.real("low", 0), high = n.real("high", 1);
-  const Term noise = widened(b, uniform_noise(b, type.shape, type.dtype, read_seed(n)));
+  const Term noise = widen({b, uniform_noise(b, type.shape, type.dtype, read_seed(n))});
   return (noise * (high - low) + low).cast(type.dtype);
 }
 
@@ -57,7 +57,7 @@ void import_bernoulli(OnnxNode& n, Builder& b) {
 }
 
 void import_multinomial(OnnxNode& n, Builder& b) {
-  const Value weights = b.add(Softmax{.axis = 1}, widened(b, n.input(0, 2)).value);
+  const Value weights = b.add(Softmax{.axis = 1}, widen({b, n.input(0, 2)}).value);
   const Value classes = draw_classes(b, weights, n.count("sample_size", 1), read_seed(n));
   n.bind(0, b.cast(classes, n.dtype("dtype", DType::kI32)));
 }

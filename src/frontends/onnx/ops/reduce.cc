@@ -15,7 +15,7 @@ Value plain(Builder& b, Value x, const Ints& axes, bool keep_dims) {
 constexpr Reducer kSum = plain<ReduceKind::kSum>;
 
 Term as_floats(Builder& b, Value x) {
-  return is_float(x.dtype()) ? widened(b, x) : Term{b, x}.cast(DType::kF64);
+  return is_float(x.dtype()) ? widen({b, x}) : Term{b, x}.cast(DType::kF64);
 }
 
 Value sum_of_magnitudes(Builder& b, Value x, const Ints& axes, bool keep_dims) {
@@ -116,7 +116,7 @@ void import_log_cum_sum_exp(OnnxNode& n, Builder& b) {
   const Value x = n.input(0);
   const int axis = n.axis("axis", 0, x);
   const Dim& length = x.dim(axis);
-  Value logs = widened(b, x);
+  Value logs = widen({b, x});
   if (length.is_static()) {
     for (int64_t distance = 1; distance < length.value(); distance *= 2) {
       logs = add_earlier_logs(b, logs, axis, b.dim(distance));

@@ -1,9 +1,9 @@
-// Fourier transforms and their windows. A transform is a product with its basis: at the frame
-// lengths of audio models, every back end runs that well, and the basis folds to a constant.
+// Fourier transforms and their windows.
 #include <numbers>
 
 #include "frontends/onnx/ops/families.h"
 #include "frontends/onnx/ops/operands.h"
+#include "ir/compose/fourier.h"
 #include "ir/ops/index.h"
 
 namespace pippin::onnx {
@@ -13,39 +13,21 @@ using U = UnaryKind;
 using B = BinaryKind;
 
 constexpr double kTurn = 2 * std::numbers::pi;
-constexpr int64_t kMaxLength = 8192;
 
-struct Transform {
-  Dim length;
-  bool inverse = false;
-  bool one_sided = false;  // The spectrum is that of a real signal, and holds only its first half.
-
-  Dim half() const { return floor_div(length, 2) + 1; }
-  Dim input_count() const { return one_sided && inverse ? half() : length; }
-  Dim output_count() const { return one_sided && !inverse ? half() : length; }
-  int output_parts() const { return one_sided && inverse ? 1 : 2; }
-};
+int output_parts(const FourierTransform& t) { return t.one_sided && t.inverse ? 1 : 2; }
 
 // [inputs, input parts, outputs * output parts], where the parts are real and perhaps imaginary.
-Value basis(Builder& b, const Transform& t, const Dim& inputs, const Dim& parts, DType dtype) {
+Value basis(Builder& b, const FourierTransform& t, const Dim& inputs, const Dim& parts,
+            DType dtype) {
   require(parts == 1 || parts == 2, "the last axis must have size 1 or 2, but has {}", parts);
   const Term length{b, b.dim(t.length)};
-  require_at_run_time(b, length <= kMaxLength,
-                      format_text("a transform longer than {} is not supported", kMaxLength));
-  const Term from{b, unsqueeze(b, iota(b, inputs), {1})};
-  const Term turns = (from * iota(b, t.output_count())).apply(B::kMod, length).cast(DType::kF64) /
-                     length.cast(DType::kF64);
-  Value gain = t.inverse ? 1 / length.cast(DType::kF64) : turns.number(1);
-  if (t.inverse && t.one_sided) {
-    // A frequency also stands for its mirror image, unless it is its own.
-    const Term mirrored = (from * 2).apply(B::kMod, length) > 0;
-    gain = (mirrored.cast(DType::kF64) + 1) * gain;
-  }
-  const Term angle = turns * (t.inverse ? kTurn : -kTurn);
-  const Term cos = (angle.apply(U::kCos) * gain).cast(dtype),
-             sin = (angle.apply(U::kSin) * gain).cast(dtype);
+  require_at_run_time(
+      b, length <= kMaxFourierLength,
+      format_text("a transform longer than {} is not supported", kMaxFourierLength));
+  const Value scale = t.inverse ? 1 / length.cast(DType::kF64) : b.scalar(1, DType::kF64);
+  const auto [cos, sin] = fourier_basis(b, t, inputs, scale, dtype);
   const auto row = [&](Value real, Value imaginary) {
-    return t.output_parts() == 1 ? real : flatten(b, stack(b, {real, imaginary}, 2), 1);
+    return output_parts(t) == 1 ? real : flatten(b, stack(b, {real, imaginary}, 2), 1);
   };
   Values rows = {row(cos, sin)};
   if (parts == 2) rows.push_back(row(-sin, cos));
@@ -53,11 +35,11 @@ Value basis(Builder& b, const Transform& t, const Dim& inputs, const Dim& parts,
 }
 
 // Along the last axis but one. A longer signal is cut, and a shorter one is followed by zeros.
-Value transform(Builder& b, const Transform& t, Value x) {
+Value transform(Builder& b, const FourierTransform& t, Value x) {
   const Dim inputs = min(x.dim(-2), t.input_count());
   const Value weights = flatten(b, basis(b, t, inputs, x.dim(-1), x.dtype()), 0, 1);
   const Value y = matmul(b, flatten(b, slice_axis(b, x, -2, {0, inputs}), -2), weights);
-  return b.reshape(y, concat(x.shape().before(x.rank() - 2), {t.output_count(), t.output_parts()}));
+  return b.reshape(y, concat(x.shape().before(x.rank() - 2), {t.output_count(), output_parts(t)}));
 }
 
 void import_dft(OnnxNode& n, Builder& b) {
@@ -76,14 +58,14 @@ void import_dft(OnnxNode& n, Builder& b) {
   const int position = known ? normalize_axis(known->front(), x.rank()) : 1;
   require(position != x.rank() - 1, "the last axis holds the parts, and cannot be transformed");
 
-  Transform t{x.dim(position), n.flag("inverse"), n.flag("onesided")};
+  FourierTransform t{x.dim(position), n.flag("inverse"), n.flag("onesided")};
   if (t.inverse && t.one_sided) t.length = max(2 * (t.length - 1), 0);
   if (length) t.length = read_size(b, length, 1);
   const Value y = move_axis(b, transform(b, t, move_axis(b, x, position, -2)), -2, position);
   if (known) return n.bind(0, y);
   const Value sizes =
       axis_mask(b, axis, given.rank()).select(b.dim(y.dim(1)), b.dims(given.shape()));
-  n.bind(0, b.reshape(y, read_sizes(b, sizes).with(given.rank() - 1, t.output_parts())));
+  n.bind(0, b.reshape(y, read_sizes(b, sizes).with(given.rank() - 1, output_parts(t))));
 }
 
 void import_stft(OnnxNode& n, Builder& b) {
@@ -92,8 +74,8 @@ void import_stft(OnnxNode& n, Builder& b) {
   const Value window = n.optional_input(2), length = n.optional_input(3);
   require(window || length, "it needs a window or a frame length");
   const Dim step = read_size(b, n.input(1), 1);
-  const Transform t{.length = length ? read_size(b, length, 1) : n.input(2, 1).dim(0),
-                    .one_sided = n.flag("onesided", true)};
+  const FourierTransform t{.length = length ? read_size(b, length, 1) : n.input(2, 1).dim(0),
+                           .one_sided = n.flag("onesided", true)};
   Value weights = basis(b, t, t.length, x.dim(2), x.dtype());
   if (window) weights = Term{b, weights} * b.reshape(window, {t.length, 1, 1});
 

@@ -115,7 +115,7 @@ void import_max_pool(OnnxNode& n, Builder& b) {
 template <class Sum>
 void bind_lp_norm(OnnxNode& n, Builder& b, const Sum& sum) {
   const auto p = static_cast<double>(n.count("p", 2));
-  const Term powers = widened(b, n.input(0)).apply(UnaryKind::kAbs).apply(BinaryKind::kPow, p);
+  const Term powers = widen({b, n.input(0)}).apply(UnaryKind::kAbs).apply(BinaryKind::kPow, p);
   n.bind(0, Term{b, sum(powers)}.apply(BinaryKind::kPow, 1 / p).cast(n.input(0).dtype()));
 }
 

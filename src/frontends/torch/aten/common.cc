@@ -4,7 +4,6 @@
 
 #include "ir/compose/half.h"
 #include "ir/compose/layers.h"
-#include "ir/ops/core.h"
 #include "ir/ops/index.h"
 
 namespace pippin::torch {
@@ -33,8 +32,6 @@ Term as_numbers(Term x) { return x.value.dtype() == DType::kBool ? x.cast(DType:
 Term at_least_1d(Term x) {
   return x.value.rank() > 0 ? x : Term{x.builder, x.builder.reshape(x, Shape{1})};
 }
-
-Term iota(Builder& b, const Dim& count, DType dtype) { return {b, b.add(Iota{count, dtype})}; }
 
 bool is_empty(Value x) { return x.shape().element_count() == 0; }
 

@@ -13,7 +13,6 @@ Term arithmetic(BinaryKind kind, Term left, Value right);
 Term as_numbers(Term x);
 
 Term at_least_1d(Term x);
-Term iota(Builder& b, const Dim& count, DType dtype = DType::kI64);
 bool is_empty(Value x);
 
 // The items of a list argument, all as one type.

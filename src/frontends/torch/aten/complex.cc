@@ -1,9 +1,9 @@
 // Complex tensors, as pairs of real ones, and Fourier transforms, as matrix products. This covers
 // what models use them for: spectrograms and rotary embeddings.
 #include <cmath>
-#include <numbers>
 
 #include "frontends/torch/aten/common.h"
+#include "ir/compose/fourier.h"
 #include "ir/compose/layers.h"
 #include "ir/ops/index.h"
 
@@ -60,57 +60,26 @@ Operand view_as_real(Call& c) { return frozen(interleaved(input(c))); }
 Operand real(Call& c) { return c.first().is_complex() ? frozen(input(c).real) : c.first(); }
 Operand imag(Call& c) { return frozen(input(c).imaginary); }
 
-struct Transform {
-  int axis;
-  int64_t length;  // Of the signal. The input is cut, or padded with zeros, to fit.
-  bool is_forward;
-  bool is_half;  // The spectrum has only the frequencies from 0 to length / 2.
-  double scale;
-};
-
-// The cosines and the sines, each [input element, result element].
-Complex basis(Builder& b, const Transform& t, int64_t inputs, DType dtype) {
-  const int64_t results = t.is_forward && t.is_half ? t.length / 2 + 1 : t.length;
-  std::vector<double> cosines;
-  std::vector<double> sines;
-  for (int64_t i = 0; i < inputs; ++i) {
-    // Going back from half a spectrum, each frequency also stands for its mirror image.
-    const bool is_mirrored = !t.is_forward && t.is_half && i > 0 && 2 * i < t.length;
-    const double weight = is_mirrored ? 2 * t.scale : t.scale;
-    for (int64_t j = 0; j < results; ++j) {
-      const double turns = static_cast<double>(i * j % t.length) / static_cast<double>(t.length);
-      const double angle = (t.is_forward ? -2 : 2) * std::numbers::pi * turns;
-      cosines.push_back(weight * std::cos(angle));
-      sines.push_back(weight * std::sin(angle));
-    }
-  }
-  const auto matrix = [&](const std::vector<double>& values) {
-    return Term{b, b.constant(Tensor::of({inputs, results}, values).cast(dtype))};
-  };
-  return {matrix(cosines), matrix(sines)};
-}
-
-Complex transform(const Complex& x, const Transform& t, bool is_real) {
-  constexpr int64_t kMaxLength = 4096;
-  require(0 < t.length && t.length <= kMaxLength,
+// Divides by the length to the power `halves` / 2. The input is cut, or padded with zeros, to fit.
+Complex transform(const Complex& x, int axis, const FourierTransform& t, int64_t halves,
+                  bool is_real) {
+  const int64_t length = t.length.value();
+  require(0 < length && length <= kMaxFourierLength,
           "Pippin transforms signals of 1 to {} samples, not {}\n  help: use torch.stft's frames",
-          kMaxLength, t.length);
+          kMaxFourierLength, length);
   Builder& b = x.real.builder;
-  const int64_t inputs = std::min(fixed(x.real.value.dim(t.axis), "the length of the signal"),
-                                  !t.is_forward && t.is_half ? t.length / 2 + 1 : t.length);
-  const auto [cosines, sines] = basis(b, t, inputs, x.real.value.dtype());
+  const int64_t inputs =
+      std::min(fixed(x.real.value.dim(axis), "the length of the signal"), t.input_count().value());
+  const double scale = std::pow(static_cast<double>(length), -0.5 * static_cast<double>(halves));
+  const auto [cosines, sines] =
+      fourier_basis(b, t, inputs, b.scalar(scale, DType::kF64), x.real.value.dtype());
   const auto times = [&](Value part, Value matrix) {
-    const Value rows = move_axis(b, slice_axis(b, part, t.axis, {0, inputs}), t.axis, -1);
-    return Term{b, move_axis(b, matmul(b, rows, matrix), -1, t.axis)};
+    const Value rows = move_axis(b, slice_axis(b, part, axis, {0, inputs}), axis, -1);
+    return Term{b, move_axis(b, matmul(b, rows, matrix), -1, axis)};
   };
   if (is_real) return {times(x.real, cosines), times(x.real, sines)};
   return {times(x.real, cosines) - times(x.imaginary, sines),
           times(x.real, sines) + times(x.imaginary, cosines)};
-}
-
-// Divides by the length to this power, in halves.
-double normalized(int64_t length, int64_t halves) {
-  return std::pow(static_cast<double>(length), -0.5 * static_cast<double>(halves));
 }
 
 // The last of the axes is the one that may be halved, so it comes first going forward.
@@ -122,14 +91,14 @@ Operand transform_axes(const Call& c, bool is_forward, bool is_half, int64_t hal
   if (is_forward) std::swap(axes.front(), axes.back());
   bool is_real = !c.first().is_complex();
   for (const int64_t axis : axes) {
-    Transform t{static_cast<int>(axis), 0, is_forward, is_half && axis == last};
-    t.length = fixed(x.real.value.dim(t.axis), "the length of the signal");
-    if (t.is_half && !is_forward) t.length = 2 * (t.length - 1);
+    FourierTransform t{.length = fixed(x.real.value.dim(axis), "the length of the signal"),
+                       .inverse = !is_forward,
+                       .one_sided = is_half && axis == last};
+    if (t.one_sided && t.inverse) t.length = 2 * (t.length - 1);
     for (const std::string_view name : {"n", "last_dim_size"}) {
       if (axis == last && c.has(name)) t.length = c.integer(name);
     }
-    t.scale = normalized(t.length, halves);
-    const Complex y = transform(x, t, std::exchange(is_real, false));
+    const Complex y = transform(x, axis, t, halves, std::exchange(is_real, false));
     x.real.value = y.real;
     x.imaginary.value = y.imaginary;
   }
@@ -171,9 +140,9 @@ Operand stft(Call& c) {
   const int64_t margin = (length - width) / 2;
   const Term frames = c.term(c.b.add(Gather{x.rank() - 1}, x, positions)) *
                       pad(c.b, window, Shape{margin}, Shape{length - width - margin});
-  const Transform t{x.rank(), length, true, !c.has("onesided") || c.flag("onesided"),
-                    normalized(length, c.flag("normalized") ? 1 : 0)};
-  const Complex rows = transform({frames, frames}, t, true);
+  const FourierTransform t{.length = length, .one_sided = !c.has("onesided") || c.flag("onesided")};
+  const Complex rows =
+      transform({frames, frames}, x.rank(), t, c.flag("normalized") ? 1 : 0, /*is_real=*/true);
   const Complex y{c.term(swap_axes(c.b, rows.real, -1, -2)),
                   c.term(swap_axes(c.b, rows.imaginary, -1, -2))};
   return c.flag("return_complex") ? Operand(y) : interleaved(y);

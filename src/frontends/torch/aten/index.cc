@@ -12,11 +12,6 @@ namespace {
 
 Value as_vector(Builder& b, Value x) { return b.reshape(x, Shape{x.shape().element_count()}); }
 
-Value true_positions(Builder& b, Value mask) {
-  const Dim count = b.fresh_dim(0, mask.shape().element_count().upper_bound());
-  return b.add(NonZero{count}, b.cast(mask, DType::kBool));
-}
-
 // For the many operators in which no index counts from the end.
 Value natural_indices(const Call& c, std::string_view name, const Dim& extent) {
   return checked_indices(c.b, c.tensor(name), extent, Negatives::kRefused);
