@@ -37,17 +37,16 @@ endif()
 include(cmake/Install.cmake)
 
 if(NOT PIPPIN_RUNTIME_ONLY)
-  pippin_layer(io USES base
-               LINKS pippin_minizip pippin_stb pippin_yaml nlohmann_json::nlohmann_json ZLIB::ZLIB)
-  pippin_layer(mil USES io LINKS pippin_protozero nlohmann_json::nlohmann_json)
-  pippin_layer(frontends USES eval mil
-               LINKS pippin_protozero pippin_flatbuffers nlohmann_json::nlohmann_json)
+  pippin_layer(io USES base LINKS pippin_stb pippin_yaml pippin_zlib)
+  target_link_libraries(pippin_io PUBLIC pippin_json pippin_protozero)  # Its headers name them.
+  pippin_layer(mil USES io)
+  pippin_layer(frontends USES eval mil LINKS pippin_flatbuffers)
   pippin_layer(compiler USES runtime mil)
   pippin_layer(driver USES compiler frontends)
   pippin_layer(diagnose USES driver)
   pippin_layer(present USES diagnose)
   pippin_web_page(present present/report/page)
-  pippin_layer(cli USES present LINKS CLI11::CLI11)
+  pippin_layer(cli USES present LINKS pippin_cli11)
 
   add_executable(pippin src/main.cc)
   target_link_libraries(pippin PRIVATE pippin_cli)

@@ -58,9 +58,6 @@ endfunction()
 # pippin_schema(LAYER SCHEMA)
 # Compiles src/SCHEMA.fbs, which the layer's sources then include as "SCHEMA_generated.h".
 function(pippin_schema layer schema)
-  # It must match the headers, and ExecuTorch puts another release on the PATH.
-  find_program(PIPPIN_FLATC flatc PATHS ${pippin_flatbuffers_INCLUDE_DIR}/../bin NO_DEFAULT_PATH)
-  find_program(PIPPIN_FLATC flatc REQUIRED)
   set(source ${PROJECT_SOURCE_DIR}/src/${schema}.fbs)
   set(header ${PROJECT_BINARY_DIR}/generated/${schema}_generated.h)
   cmake_path(GET header PARENT_PATH folder)

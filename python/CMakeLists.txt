@@ -1,5 +1,4 @@
 # The extension module. In a checkout, build/python is then an importable copy of the package.
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
@@ -8,10 +7,10 @@ nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS
                     binding/arrays.cc binding/declared_shapes.cc binding/module.cc
                     binding/native_call.cc binding/session.cc binding/tools.cc
                     binding/wording.cc)
-target_link_libraries(_core PRIVATE pippin_present pippin_fmt pippin_protozero)
+target_link_libraries(_core PRIVATE pippin_present pippin_fmt)
 install(TARGETS _core LIBRARY DESTINATION pippin COMPONENT python EXCLUDE_FROM_ALL)
 # The package's `pippin` script runs this, the native command.
-install(PROGRAMS $<TARGET_FILE:pippin> DESTINATION pippin/bin COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS pippin RUNTIME DESTINATION pippin/bin COMPONENT python EXCLUDE_FROM_ALL)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/pippin)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})

@@ -5,8 +5,6 @@ if(PIPPIN_FUZZ)
 endif()
 if(PIPPIN_GTEST_SOURCE)  # A cross build cannot link this machine's copy.
   add_subdirectory(${PIPPIN_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL)
-else()
-  find_package(GTest REQUIRED)
 endif()
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)

@@ -6,9 +6,12 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+from pippin import _core
+
 
 def main() -> NoReturn:
-    command = str(Path(__file__).parent / "bin" / "pippin")
+    # An editable install leaves this file in the checkout, apart from what was built.
+    command = str(Path(_core.__file__).parent / "bin" / "pippin")
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and a new program inherits.
     os.execv(command, [command, *sys.argv[1:]])
 

@@ -33,8 +33,13 @@ def test_the_wheel_is_self_contained_and_works_in_a_clean_environment(tmp_path):
     outside = {"cwd": tmp_path, "env": {}}
     script = SAVES + "print(open('/proc/self/maps').read())"
     mapped = call(venv / "bin" / "python", "-c", script, **outside).split()
-    bundled = {path for path in mapped if "libfmt" in path or "libminizip" in path}
-    assert [path.startswith(str(venv)) for path in bundled] == [True, True]
+    (library,) = {path for path in mapped if "libyaml-cpp" in path}
+    assert library.startswith(str(venv))
+
+    (command,) = venv.glob("lib/*/site-packages/pippin/bin/pippin")
+    (line,) = (line for line in call("ldd", command).splitlines() if "libyaml-cpp" in line)
+    assert f"=> {venv}" in line
+    assert ".symtab" not in call("readelf", "--sections", command)
     call(venv / "bin" / "pippin", "verify", "fruit.mlpackage", "--against", FRUIT, **outside)
     assert list(venv.glob("lib/*/site-packages/pippin/py.typed"))
 
