@@ -78,11 +78,13 @@ nb::list save_to(Compilation& compilation, const Path& path, const OptionalArray
 }
 
 TextAndJson verify_on(const Compilation& compilation, const LoadedModel* against,
-                      const std::string& function, const OptionalArrays& inputs, double min_psnr) {
+                      const std::string& function, const OptionalArrays& inputs, double min_psnr,
+                      const std::string& form, bool recompiles) {
   const VerifyOptions options{.function = function,
                               .inputs = conform(compilation.source(), function, inputs),
                               .min_psnr = min_psnr,
-                              .threads = compilation.request().threads};
+                              .form = parse_form(form),
+                              .recompiles = recompiles};
   return present(verify(compilation, against, options));
 }
 
@@ -147,7 +149,7 @@ void bind_tools(nb::module_& module) {
       .def("build", build)
       .def("program", built_program, WithoutGil())
       .def("save", save_to, any, optional)
-      .def("verify", verify_on, optional, any, optional, any, WithoutGil())
+      .def("verify", verify_on, optional, any, optional, any, any, any, WithoutGil())
       .def("inspect", inspect_to, any, any, optional, WithoutGil())
       .def(
           "check", [](const Compilation& compilation) { return present(check(compilation)); },

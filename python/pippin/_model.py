@@ -1,7 +1,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import NDArray
 
@@ -37,6 +37,7 @@ class Model:
     def __init__(self, file: _core.File, run_settings: _core.RunSettings) -> None:
         self._file = file  # What runs.
         self._compilation = _core.Compilation(file, _core.CompileSettings(), None)
+        self._is_compiled = False
         self._kept_example: NamedArrays | None = None
         self._started: _core.Session | None = None
         self._starting = Lock()
@@ -50,6 +51,7 @@ class Model:
         self._compilation = _core.Compilation(self._file, settings, self._example)
         self._add_notes(self._compilation.build())
         self._file = self._compilation.program()
+        self._is_compiled = True
 
     def _add_notes(self, notes: list[Parts]) -> None:
         self.notes += [Diagnostic.from_parts(note) for note in notes if note[0] not in self.notes]
@@ -135,12 +137,26 @@ class Model:
         self._add_notes(self._compilation.save(os.fspath(path), example))
 
     def verify(
-        self, inputs: Any = None, *, against: Path | None = None, min_psnr: float = 35
+        self,
+        inputs: Any = None,
+        *,
+        against: Path | None = None,
+        min_psnr: float = 35,
+        form: Literal["mlpackage", "pippin"] | None = None,
     ) -> Report:
-        """Compares the simulated Core ML form with the source, by default on the example inputs."""
+        """Simulates what `save` would write, and compares it with the source.
+
+        The inputs default to the example, and `form` to the one saved last, or else to a package
+        if the model can be one. A package or program that was only loaded is judged as it is.
+        The report is false if the verdict is "failed" or "inconclusive".
+        """
         reference = _core.load_path(os.fspath(against)) if against else None
-        arrays = self._arrays(inputs)
-        return Report(self._compilation.verify(reference, self._function, arrays, min_psnr))
+        arrays = None if inputs is None else self._arrays(inputs)
+        return Report(
+            self._compilation.verify(
+                reference, self._function, arrays, min_psnr, form or "", self._is_compiled
+            )
+        )
 
     def check(self) -> Report:
         """Lists what will fail or degrade on a device."""
@@ -151,9 +167,7 @@ class Model:
         page = os.fspath(html or "")
         return Report(self._compilation.inspect(self._function, page, self._example))
 
-    def _arrays(self, inputs: Any) -> NamedArrays | None:
-        if inputs is None:
-            return self._example
+    def _arrays(self, inputs: Any) -> NamedArrays:
         return self._interface.arrays(self._interface.flatten(*split_inputs(inputs)))
 
     def __str__(self) -> str:

@@ -21,7 +21,7 @@ class Record(dict[str, Any]):
 class Report(Record):
     """The command line's --json result, with its keys also as attributes.
 
-    It prints as the command does, and is false if a check or comparison failed.
+    It prints as the command does, and is false if a check or comparison failed or proved nothing.
     """
 
     def __init__(self, forms: tuple[str, str]) -> None:

@@ -1,9 +1,8 @@
 #include "base/require.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "diagnose/verify.h"
 #include "driver/saved_results.h"
-#include "eval/compare.h"
-#include "eval/random_streams.h"
 
 namespace pippin::cli {
 namespace {
@@ -38,8 +37,9 @@ class RunCommand : public Command {
     const std::vector<std::string> labels =
         align_labels(labels_.empty() ? own_labels(loaded.model()) : read_labels(labels_), function);
     if (!output_.empty()) require_outputs_name(output_, function);
-    const Status status = replays_cases_ ? replay_cases(loaded, function) : kFine;
-    RunResult result{compute(loaded, function, gather_inputs(loaded, function))};
+    const Status status = replays_cases_ ? replay(loaded, function) : kFine;
+    RunResult result{
+        named_outputs(function, compute(loaded, function, gather_inputs(loaded, function)))};
     if (!labels.empty()) {
       result.classes = about_file(labels_.empty() ? loaded.path : labels_,
                                   [&] { return top_classes(result.outputs, labels, top_); });
@@ -49,22 +49,17 @@ class RunCommand : public Command {
     return status;
   }
 
-  Status replay_cases(const LoadedModel& loaded, const Function& function) const {
+  Status replay(const LoadedModel& loaded, const Function& function) const {
     require(!function.test_cases.empty(),
             "{}: there is no bundled case\n  help: leave out --bundled_program",
             printable(loaded.path));
+    const auto run = [&](const Tensors& inputs) { return compute(loaded, function, inputs); };
     Notes failures;
-    for (size_t i = 0; i < function.test_cases.size(); ++i) {
-      const eval::FixedNoise noise;
-      const TestCase& test = function.test_cases[i];
-      const NamedTensors outputs = compute(loaded, function, test.inputs);
-      for (size_t j = 0; j < test.outputs.size(); ++j) {
-        const Comparison result = compare(outputs[j].name, outputs[j].tensor, test.outputs[j]);
-        if (result.ok()) continue;
-        failures.push_back(
-            make_note("bundled-case", format_text("bundled case {}: output {}: {}", i + 1,
-                                                  quote(result.name), result.problem)));
-      }
+    for (const Judgement& output : replay_cases(loaded, function, run).outputs) {
+      if (output.ok()) continue;
+      failures.push_back(
+          make_note("bundled-case",
+                    format_text("bundled output {}: {}", quote(output.name), output.problem)));
     }
     print_notes(failures.empty() ? Notes{make_note("bundled-case", "every bundled case agrees")}
                                  : failures);
@@ -80,8 +75,8 @@ class RunCommand : public Command {
     return inputs;
   }
 
-  NamedTensors compute(const LoadedModel& loaded, const Function& function,
-                       const Tensors& inputs) const {
+  Tensors compute(const LoadedModel& loaded, const Function& function,
+                  const Tensors& inputs) const {
     Tensors results;
     if (reference_) {
       results = about_file(loaded.path, [&] { return run_reference(function, inputs); });
@@ -91,7 +86,7 @@ class RunCommand : public Command {
       print_notes(describe_fallbacks(session));
     }
     if (loaded.package) print_notes({make_note("simulated", "Core ML was simulated on the CPU")});
-    return named_outputs(function, results);
+    return results;
   }
 
   ModelFlags model_;

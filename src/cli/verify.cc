@@ -8,8 +8,9 @@ namespace {
 
 class VerifyCommand : public Command {
   Description describe() const override {
-    return {"verify", "Compare the simulated Core ML form's results with the source's",
+    return {"verify", "Simulate what would ship, and compare its results with the source's",
             "  pippin verify model.onnx\n"
+            "  pippin verify model.onnx --weights int8 -i inputs.npz\n"
             "  pippin verify model.mlpackage --against model.onnx -i inputs.npz\n"
             "  pippin verify model.pippin        (replays its bundled cases)"};
   }
@@ -17,10 +18,13 @@ class VerifyCommand : public Command {
   void declare(Options options) override {
     model_.declare(options);
     options.add({"--against", "SOURCE", "The model that it was compiled from"}, against_);
-    declare_threads(options, options_.threads);
+    options.add({"--form", "FORM", "mlpackage (default, if the model can be one) or pippin"},
+                form_);
+    declare_threads(options, threads_);
     options.flag("--simulate", "Accepted for symmetry: verify always simulates", simulate_);
     inputs_.declare(options);
     compile_.declare(options);
+    compile_.declare_for_package(options);
   }
 
   Status run() override {
@@ -28,27 +32,14 @@ class VerifyCommand : public Command {
     const Function& function = loaded.function(model_.function);
     std::optional<LoadedModel> against;
     if (!against_.empty()) against = load_model(against_);
-    options_.function = model_.function;
     CompileRequest request = compile_.request(function, inputs_);
-    options_.min_psnr = request.min_psnr;
-    options_.inputs = inputs_.read(loaded, function, request.options.shapes);
-    request.threads = options_.threads;
-    if (loaded.is_source()) {
-      Notes ignored;
-      const Tensors inputs =
-          options_.inputs ? *options_.inputs
-          : function.test_cases.empty()
-              ? about_file(loaded.path,
-                           [&] {
-                             return seeded_inputs(loaded, function, request.options.shapes,
-                                                  ignored);
-                           })
-              : function.test_cases[0].inputs;
-      if (request.options.shapes.empty()) request.options.shapes = shapes_of(function, inputs);
-      if (options_.inputs && &function == &loaded.function("")) request.samples = {inputs};
-    }
+    request.threads = threads_;
+    const VerifyOptions options{.function = model_.function,
+                                .inputs = inputs_.read(loaded, function, request.options.shapes),
+                                .min_psnr = request.min_psnr,
+                                .form = parse_form(form_)};
     const Verification verification =
-        verify(Compilation(loaded, std::move(request)), against ? &*against : nullptr, options_);
+        verify(loaded, std::move(request), against ? &*against : nullptr, options);
     print_notes(verification.notes);
     print(present(verification, model_.json));
     return verification.ok() ? kFine : kCheckFailed;
@@ -57,8 +48,9 @@ class VerifyCommand : public Command {
   ModelFlags model_;
   InputFlags inputs_;
   CompileFlags compile_;
-  VerifyOptions options_;
   std::string against_;
+  std::string form_;
+  int threads_ = 0;
   bool simulate_ = false;
 };
 

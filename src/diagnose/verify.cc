@@ -3,170 +3,189 @@
 #include <algorithm>
 
 #include "base/require.h"
+#include "diagnose/verify/hearing.h"
+#include "diagnose/verify/reference.h"
+#include "diagnose/verify/tally.h"
 #include "driver/run.h"
 #include "driver/simulator.h"
-#include "driver/without_fp16.h"
 #include "eval/random_streams.h"
-#include "runtime/session.h"
 
 namespace pippin {
 namespace {
 
-// Pairs by name, or by position for a foreign package that spells its source's names
-// differently.
-std::vector<size_t> match_by_name(std::span<const NamedValue> wanted,
-                                  std::span<const NamedValue> offered, std::string_view role) {
-  require(wanted.size() == offered.size(), "one model has {} and the other {}",
-          count_of(std::ssize(wanted), role), offered.size());
-  std::vector<size_t> order;
-  for (const NamedValue& value : wanted) {
-    const auto found = std::find_if(offered.begin(), offered.end(), [&](const NamedValue& other) {
-      return other.name == value.name;
-    });
-    order.push_back(found - offered.begin());
-  }
-  if (std::find(order.begin(), order.end(), offered.size()) != order.end()) {
-    for (size_t i = 0; i < order.size(); ++i) order[i] = i;
-  }
-  return order;
-}
-
-SessionOptions cpu_session(const VerifyOptions& options) {
-  SessionOptions session;
-  session.function = options.function;
-  session.threads = options.threads;
-  session.backends = {};
-  return session;
-}
-
-// What `reference` gives for the inputs of `function`, in the order of that function's outputs.
-Tensors reference_outputs(const Program& reference, const Function& function, const Tensors& inputs,
-                          const VerifyOptions& options, Notes& notes) {
-  Session session(reference, cpu_session(options));
-  const Function& own = session.function();
-  NamedTensors given;
-  for (const size_t index : match_by_name(own.inputs(), function.inputs(), "input")) {
-    given.push_back({own.inputs()[given.size()].name, inputs[index]});
-  }
-  const Tensors& results = session.run(conform_inputs(own, given, notes));
-  Tensors outputs;
-  for (const size_t index : match_by_name(function.outputs(), own.outputs(), "output")) {
-    outputs.push_back(results[index]);
-  }
-  return outputs;
-}
-
-Program own_reference(const LoadedModel& model, Verification& report) {
-  if (model.format != Format::kCoreMl) {
-    report.reference = model.is_source() ? "the source on the CPU" : "its own graph on the CPU";
-    return runnable(model);
-  }
-  report.reference = "the same package with nothing rounded to fp16";
-  report.notes.push_back(make_note(
-      "no-source", "this measures only what fp16 loses; ⟦against=SOURCE⟧ checks the rest"));
-  Model wide = model.model().clone();
-  for (Function& function : wide.functions) function.graph = without_fp16(function.graph);
-  return Program(std::move(wide));
-}
-
-Program subject_program(const Compilation& compilation, Verification& report) {
-  const LoadedModel& model = compilation.source();
-  if (!model.is_source()) {
-    report.subject = model.package ? "the package (simulated)" : "the program (simulated)";
-    return model.program;
-  }
-  const PrecisionMode precision = compilation.request().options.precision;
-  report.subject = precision == PrecisionMode::kAuto
-                       ? "the Core ML form (simulated)"
-                       : format_text("the {} Core ML form (simulated)", precision);
-  append(report.notes, compilation.program().notes);
-  return compilation.program().program;
-}
-
-void note_cpu_work(const Session& session, Notes& notes) {
-  append(notes, describe_fallbacks(session));
-  const std::vector<Placement>& placements = session.placements();
-  if (std::ranges::count(placements, Backend::kCpu, &Placement::ran_on) == std::ssize(placements)) {
-    notes.push_back(
-        make_note("no-core-ml", "everything ran on the CPU, so no Core ML was checked"));
-  }
-}
-
-void find_failing_layer(const Compilation& compilation, const Function& function,
+// `inputs` are the subject's.
+void find_failing_layer(const Compilation& compilation, const Subject& subject,
                         const Tensors& inputs, const VerifyOptions& options, Verification& report) {
-  const LoadedModel& model = compilation.source();
-  if (model.format == Format::kProgram) {
+  const LoadedModel& source = compilation.source();
+  if (!subject.was_compiled() && !source.package) {
     report.notes.push_back(make_note(
         "no-source", "to find the layer at fault, verify the source model on these inputs"));
     return;
   }
+  const bool has_source_layers = !source.package && compilation.request().app.images.empty();
+  const LoadedModel& model = has_source_layers || !subject.model.package ? source : subject.model;
   const LayerErrors layers =
-      measure_layers(model, function, inputs,
-                     model.package ? CompileOptions() : compilation.program().precision.options,
-                     options.min_psnr, options.threads);
+      measure_layers(model, model.function(options.function), inputs, subject.options,
+                     options.min_psnr, compilation.request().threads);
   if (const LayerError* layer = first_failing(layers)) report.first_failing_layer = *layer;
+}
+
+std::string reference_name(const LoadedModel& source, const LoadedModel* against,
+                           const Subject& subject) {
+  if (against) return printable(against->path) + " on the CPU";
+  if (source.package) {
+    return format_text("the {} package with nothing rounded to fp16",
+                       subject.was_compiled() ? "source" : "same");
+  }
+  return subject.was_compiled() ? "the source on the CPU" : "its own graph on the CPU";
+}
+
+// Stretches come from the reference's graph, so they speak only for what was made from that.
+Judge make_judge(const Compilation& compilation, const Subject& subject, bool has_own_reference,
+                 double min_psnr) {
+  Judge judge{.min_psnr = min_psnr, .threads = compilation.request().threads};
+  if (!has_own_reference) return judge;
+  judge.options = subject.options;
+  judge.simulate = subject.simulate;
+  if (!subject.was_compiled() && subject.model.package)
+    judge.simulate = [](Model part, const CompileOptions&) { return Program(std::move(part)); };
+  return judge;
+}
+
+bool asks_for_more_than_sizes(const CompileRequest& request) {
+  const CompileOptions& options = request.options;
+  return request.names_target || options.precision != CompileOptions().precision ||
+         options.backends != CompileOptions().backends || !options.fp32_layers.empty() ||
+         !options.cpu_ops.empty() || !options.cpu_nodes.empty();
 }
 
 }  // namespace
 
-bool Verification::ok() const {
-  return std::all_of(outputs.begin(), outputs.end(), [](const Comparison& c) { return c.ok(); });
+std::optional<Form> parse_form(std::string_view name) {
+  const std::optional<Form> form = parse_enum<Form>(name);
+  require(form || name.empty(), "⟦form={}⟧ is not one of {}", quote(name),
+          join(enum_names(Form{})));
+  return form;
+}
+
+EnumNames enum_names(Verdict) {
+  static constexpr std::string_view kNames[] = {"ok", "failed", "inconclusive"};
+  return kNames;
+}
+
+Verdict Verification::verdict() const {
+  if (refusal || !worst_of(outputs).ok()) return Verdict::kFailed;
+  return doubts.empty() ? Verdict::kOk : Verdict::kInconclusive;
 }
 
 Verification verify(const Compilation& compilation, const LoadedModel* against,
                     const VerifyOptions& options) {
-  const LoadedModel& model = compilation.source();
-  const eval::FixedNoise noise;
-  const Function& function = model.function(options.function);
-  Verification report;
-  std::vector<TestCase> cases = function.test_cases;
-  if (options.inputs) cases = {{*options.inputs, {}}};
-  const bool replay = !options.inputs && !cases.empty() && !against;
-  if (cases.empty()) {
-    cases.emplace_back().inputs = about_file(model.path, [&] {
-      return seeded_inputs(model, function, compilation.request().options.shapes, report.notes);
-    });
+  const LoadedModel& source = compilation.source();
+  const CompileRequest& request = compilation.request();
+  const Function& function = source.function(options.function);
+  const Subject subject = make_subject(compilation, options);
+  Verification report{.subject = subject.name,
+                      .reference = reference_name(source, against, subject),
+                      .form = subject.form,
+                      .notes = subject.notes};
+
+  Cases cases = about_file(
+      source.path, [&] { return choose_cases(compilation, subject, options, report.notes); });
+  const bool is_seeded = cases.origin == Cases::Origin::kSeeded;
+  const bool is_replay =
+      cases.origin == Cases::Origin::kBundled && !against && request.app.images.empty();
+  if (is_replay) report.reference = count_of(std::ssize(cases.all), "bundled case");
+  if (const auto doubt = is_seeded ? std::nullopt : find_foreign_size(function, cases, subject)) {
+    report.doubts.push_back(*doubt);
+    return report;
   }
-  if (replay) {
-    report.reference = count_of(std::ssize(cases), "bundled case");
-  } else {
-    const Program reference =
-        against ? runnable_like(*against, model) : own_reference(model, report);
-    if (against) report.reference = printable(against->path) + " on the CPU";
-    about_file(against ? against->path : model.path, [&] {
-      for (TestCase& test : cases) {
-        test.outputs = reference_outputs(reference, function, test.inputs, options, report.notes);
-      }
-    });
+  for (TestCase& test : cases.all) {
+    if (!is_seeded) test.inputs = as_subject_inputs(compilation, function, test.inputs);
+    if (!is_replay) test.outputs.clear();
   }
 
-  const Program subject = subject_program(compilation, report);
-  about_file(model.path, [&] {
-    Session session(subject, simulated_session(options.function, options.threads));
-    bool searched = false;
-    for (size_t i = 0; i < cases.size(); ++i) {
-      session.reset_state();
-      const Tensors& actual = session.run(cases[i].inputs);
-      require(actual.size() == cases[i].outputs.size(), "bundled case {} has {}, not {}", i + 1,
-              count_of(std::ssize(cases[i].outputs), "output"), actual.size());
-      for (size_t k = 0; k < actual.size(); ++k) {
-        std::string name = function.outputs()[k].name;
-        if (cases.size() > 1) name += format_text(" (case {})", i + 1);
-        report.outputs.push_back(compare(name, actual[k], cases[i].outputs[k], options.min_psnr));
-      }
-      if (!report.ok() && !searched) {
-        searched = true;
-        find_failing_layer(compilation, function, cases[i].inputs, options, report);
-      }
-    }
-    if (!model.package) note_cpu_work(session, report.notes);
+  const eval::FixedNoise noise;
+  const bool is_unrounded = source.package && !against;
+  Reference reference(against ? *against : source, subject, is_unrounded,
+                      {.function = options.function, .threads = request.threads, .backends = {}});
+  if (is_unrounded && !subject.was_compiled()) {
+    report.notes.push_back(make_note(
+        "no-source", "this measures only what fp16 loses; ⟦against=SOURCE⟧ checks the rest"));
+  }
+  const bool has_own_reference = !against && !is_replay;
+  Hearing hearing(reference.function(),
+                  make_judge(compilation, subject, has_own_reference, options.min_psnr), cases,
+                  report);
+  Session session = about_file(source.path, [&] {
+    return Session(subject.model.program, simulated_session(options.function, request.threads));
   });
-  for (const Comparison& output : report.outputs) {
-    if (output.peak > 0 || options.inputs || replay) continue;
-    report.notes.push_back(
-        make_note("constant-output", format_text("output {} is all zero on random inputs, which "
-                                                 "proves little; pass real ones with ⟦inputs⟧",
-                                                 quote(output.name))));
+  Tally tally;
+  for (size_t index = 0; index < cases.all.size(); ++index) {
+    const Tensors& inputs = cases.all[index].inputs;
+    std::vector<Evidence> calls = reference.expect(cases.all[index], report.notes);
+    about_file(source.path, [&] {
+      session.reset_state();
+      for (Evidence& call : calls) {
+        const Tensors& results = session.run(inputs);
+        for (const size_t at : reference.output_order()) call.actual.push_back(results[at]);
+        tally.add(subject, session, inputs);
+      }
+      const bool had_failed = report.verdict() == Verdict::kFailed;
+      hearing.judge_case(index, calls);
+      if (!had_failed && report.verdict() == Verdict::kFailed)
+        find_failing_layer(compilation, subject, inputs, options, report);
+    });
+  }
+  hearing.close();
+
+  const bool asks_for_core_ml =
+      subject.was_compiled() && std::ranges::count(request.options.backends, Backend::kCoreMl) > 0;
+  doubt_placement(tally, !has_own_reference && !asks_for_core_ml, report.doubts);
+  if (!tally.why_missed()) append(report.notes, describe_fallbacks(session));
+  report.ran_on = tally.shares();
+  report.notes = without_repeats(report.notes);
+  return report;
+}
+
+Verification verify(const LoadedModel& model, CompileRequest request, const LoadedModel* against,
+                    const VerifyOptions& options) {
+  Notes notes;
+  if (!is_compiled_first(model, request, options)) {
+    if (asks_for_more_than_sizes(request)) {
+      notes.push_back(make_note("option-has-no-effect", "the file is verified as it is",
+                                "to verify what these options would make of it, add ⟦form⟧"));
+    }
+  } else {
+    about_file(model.path, [&] { bound_open_sizes(model, options, request, notes); });
+    if (options.inputs && &model.function(options.function) == &model.function(""))
+      request.samples = {*options.inputs};
+  }
+
+  Verification report;
+  try {
+    report = verify(Compilation(model, request), against, options);
+  } catch (const Error& error) {
+    const Diagnostic& refusal = error.diagnostic();
+    if (refusal.id != "trial-failed" && refusal.id != "compression-too-lossy") throw;
+    request.min_psnr = -kExactPsnr;
+    report = verify(Compilation(model, request), against, options);
+    report.refusal = refusal;
+  }
+  report.notes.insert(report.notes.begin(), notes.begin(), notes.end());
+  return report;
+}
+
+Verification replay_cases(const LoadedModel& model, const Function& function,
+                          const std::function<Tensors(const Tensors&)>& run) {
+  const eval::FixedNoise noise;
+  const Cases cases{Cases::Origin::kBundled, function.test_cases};
+  Verification report;
+  Hearing hearing(function, {}, cases, report);
+  for (size_t index = 0; const TestCase& test : cases.all) {
+    Evidence call{function.graph, test.inputs, test.outputs, run(test.inputs)};
+    std::ranges::copy(function.initial_state, std::back_inserter(call.inputs));
+    call.actual.resize(function.outputs().size());
+    about_file(model.path, [&] { hearing.judge_case(index++, {call}); });
   }
   return report;
 }

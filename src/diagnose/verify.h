@@ -1,36 +1,67 @@
-// Whether a model's Core ML form computes what its source does. Core ML is simulated.
+// Whether what ships computes what its source does. Core ML is simulated.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "driver/compilation.h"
+#include "driver/judge/judge.h"
 #include "driver/trial/layer_errors.h"
-#include "eval/compare.h"
 
 namespace pippin {
 
 struct VerifyOptions {
   std::string function;
-  std::optional<Tensors> inputs;  // Without them: the model's bundled cases, or else seeded inputs.
+  // As the model takes them. Without them: the compilation's example, the model's bundled cases,
+  // or else seeded inputs.
+  std::optional<Tensors> inputs;
   double min_psnr = kDefaultMinPsnr;
-  int threads = 0;
+
+  // A package or a program is judged as it is, unless one of these, or an option that only a
+  // package has, asks for what it would be compiled to.
+  std::optional<Form> form;
+  bool recompiles = false;
 };
 
+std::optional<Form> parse_form(std::string_view name);  // Nothing for the empty name.
+
+enum class Verdict : uint8_t { kOk, kFailed, kInconclusive };
+EnumNames enum_names(Verdict);  // "ok", "failed", "inconclusive"
+
 struct Verification {
+  struct Share {
+    Backend backend = Backend::kCpu;
+    double arithmetic = 0;  // From 0 to 1.
+  };
+
   std::string subject;    // What ran, such as "the package (simulated)".
   std::string reference;  // What it was held to.
-  std::vector<Comparison> outputs;
+  Form form = Form::kPackage;
+  std::vector<Share> ran_on;  // The largest first.
+  Judgements outputs;
   std::optional<LayerError> first_failing_layer;  // Looked for only if an output fails.
+  std::optional<Diagnostic> refusal;              // Why `compile` would not write it.
+  Notes doubts;                                   // Why agreement would prove nothing.
   Notes notes;
 
-  bool ok() const;
+  Verdict verdict() const;
+  bool ok() const { return verdict() == Verdict::kOk; }
 };
 
 // The reference is `against` if there is one. Otherwise it is the bundled outputs, a source model's
 // or program's own graph on the CPU, or a package's own graph with nothing rounded to fp16.
 Verification verify(const Compilation& compilation, const LoadedModel* against,
                     const VerifyOptions& options);
+
+// The same for a model that is compiled only to be verified. The inputs are its sample, and fix any
+// size that has no bound. What its trial run refuses is measured all the same, and fails.
+Verification verify(const LoadedModel& model, CompileRequest request, const LoadedModel* against,
+                    const VerifyOptions& options);
+
+// Holds what `run` gives for each bundled case to the stored outputs.
+Verification replay_cases(const LoadedModel& model, const Function& function,
+                          const std::function<Tensors(const Tensors&)>& run);
 
 }  // namespace pippin

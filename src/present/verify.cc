@@ -1,6 +1,9 @@
 #include "diagnose/verify.h"
+
+#include "compiler/summary.h"
 #include "present/presenter.h"
 #include "present/table.h"
+#include "runtime/stages.h"
 
 namespace pippin {
 namespace {
@@ -21,38 +24,96 @@ JsonValue failing_layer_json(const std::optional<LayerError>& layer) {
           {"psnr_db", layer->result.psnr_db}, {"non_finite", layer->result.non_finite}};
 }
 
-}  // namespace
+std::string describe_run(const Verification& verification) {
+  std::vector<std::string> shares;
+  for (const auto& [backend, arithmetic] : verification.ran_on) {
+    shares.push_back(format_text("{}{} on {}{}", percentage(arithmetic),
+                                 shares.empty() ? " of the arithmetic" : "",
+                                 backend == Backend::kCpu ? "the " : "", display_name(backend)));
+  }
+  return shares.empty() ? "" : format_text("the .{} ran {}\n", verification.form, join(shares));
+}
 
-std::string Presenter::text(const Verification& verification) const {
+std::string describe_result(const Judgement& output) {
+  if (!output.ok()) return "FAILED: " + output.problem;
+  if (output.is_blank) return "empty or constant";
+  switch (output.measure) {
+    case Measure::kValues: return "ok";
+    case Measure::kChannels: return "ok, in its smallest channels";
+    case Measure::kLevels: return "ok, as levels";
+    case Measure::kWaveform: return "ok, as sound";
+    case Measure::kTies: return "ok, but for ties";
+    case Measure::kRows: return "ok, as a set of rows";
+    case Measure::kStretches: return "ok, given the source's decisions";
+  }
+  PIPPIN_UNREACHABLE();
+}
+
+std::string describe_outputs(const Judgements& outputs) {
   Table table{{"output", "type", "max error", "PSNR", ""}};
-  for (const Comparison& output : verification.outputs) {
+  for (const Judgement& output : outputs) {
     table.push_back(
         {output.name, output.type, format_text("{:.3g}", output.max_error),
          output.psnr_db == kExactPsnr ? "exact" : format_text("{:.1f} dB", output.psnr_db),
-         output.ok() ? "ok" : "FAILED: " + output.problem});
+         describe_result(output)});
   }
-  return format_text("{}{}: {} {} {}\n{}", format_table(table), verification.ok() ? "ok" : "FAILED",
-                     verification.subject, verification.ok() ? "agrees with" : "differs from",
-                     verification.reference, word(describe_failing_layer(verification)));
+  return outputs.empty() ? "" : format_table(table);
+}
+
+// It may mark options.
+std::string describe_verdict(const Verification& verification) {
+  const std::string& subject = verification.subject;
+  if (verification.ok())
+    return format_text("ok: {} agrees with {}\n", subject, verification.reference);
+  if (verification.refusal) {
+    return format_text("FAILED: `compile` would refuse it: {}\n", *verification.refusal);
+  }
+  if (verification.verdict() == Verdict::kFailed) {
+    return format_text("FAILED: {} differs from {}\n{}", subject, verification.reference,
+                       describe_failing_layer(verification));
+  }
+  std::string text;
+  for (const Diagnostic& doubt : verification.doubts)
+    text += format_text("INCONCLUSIVE: {}\n", doubt);
+  return text;
+}
+
+}  // namespace
+
+std::string Presenter::text(const Verification& verification) const {
+  return describe_run(verification) + describe_outputs(verification.outputs) +
+         word(describe_verdict(verification));
 }
 
 JsonValue Presenter::json(const Verification& verification) const {
   JsonValue outputs = JsonValue::array();
-  for (const Comparison& output : verification.outputs) {
+  for (const Judgement& output : verification.outputs) {
     outputs.push({{"name", output.name},
                   {"type", output.type},
                   {"ok", output.ok()},
+                  {"measure", to_string(output.measure)},
+                  {"blank", output.is_blank},
                   {"psnr_db", output.psnr_db},
                   {"max_error", output.max_error},
                   {"non_finite", output.non_finite},
                   {"problem", output.problem}});
   }
+  JsonValue ran_on = JsonValue::array();
+  for (const auto& [backend, arithmetic] : verification.ran_on)
+    ran_on.push({{"backend", to_string(backend)}, {"share", arithmetic}});
+  Notes notes = verification.notes;
+  append(notes, verification.doubts);
   return {{"ok", verification.ok()},
+          {"verdict", to_string(verification.verdict())},
+          {"form", to_string(verification.form)},
+          {"ran_on", ran_on},
           {"subject", verification.subject},
           {"reference", verification.reference},
           {"outputs", outputs},
           {"first_failing_layer", failing_layer_json(verification.first_failing_layer)},
-          {"notes", json(verification.notes)}};
+          {"refusal", verification.refusal ? JsonValue(text(*verification.refusal)) : JsonValue()},
+          {"doubts", json(verification.doubts)},
+          {"notes", json(notes)}};
 }
 
 }  // namespace pippin

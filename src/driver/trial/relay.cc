@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "driver/trial/probes.h"
 #include "ir/builder.h"
+#include "ir/copy.h"
 #include "ir/cost.h"
 #include "ir/ops/core.h"
 
@@ -66,24 +67,18 @@ void Relay::take_batch() {
 Graph Relay::probe() const {
   Graph copy;
   Builder b(copy);
-  Values twins(graph_.value_count());
-  const auto add_twin = [&](Node node) {
-    Values operands;
-    for (const Value input : node.inputs()) operands.push_back(twins[input.id()]);
-    const Node twin = copy.append(node.op(), std::move(operands), node.source_ref());
-    for (const Value result : node.results()) twins[result.id()] = twin.result(result.index());
-  };
-  for (const NamedValue& input : graph_.inputs()) add_twin(input.value.producer());
+  GraphCopier copier(copy, graph_);
+  for (const NamedValue& input : graph_.inputs()) copier.copy(input.value.producer());
   for (const auto& [value, tensor] : handed_on_) {
     b.set_source(value.producer().source_ref());
     const std::string name = format_text("pippin_earlier_{}", value.id());
-    twins[value.id()] = b.cast(b.input(name, {DType::kF32, value.shape()}), value.dtype());
+    copier.set_twin(value, b.cast(b.input(name, {DType::kF32, value.shape()}), value.dtype()));
   }
   for (const Node node : std::span(graph_.nodes()).first(batch_.back().producer().id() + 1)) {
-    if (node.result_count() == 0 || !twins[node.result(0).id()]) add_twin(node);
+    if (node.result_count() == 0 || !copier.twin(node.result(0))) copier.copy(node);
   }
   Values wanted;
-  for (const Value value : batch_) wanted.push_back(twins[value.id()]);
+  for (const Value value : batch_) wanted.push_back(copier.twin(value));
   return tapped(copy, wanted, Outputs::kReplaced);
 }
 

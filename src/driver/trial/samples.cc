@@ -30,7 +30,6 @@ Tensor tiled(const Tensor& source, const Ints& shape) {
   return result;
 }
 
-// At another size, a program would run on the CPU and a package not at all.
 std::optional<Tensors> fitted(const Function& function, const Tensors& inputs,
                               const std::vector<Sizes>& allowed) {
   if (inputs.size() != function.inputs().size()) return std::nullopt;
@@ -112,6 +111,11 @@ std::optional<Tensors> seeded(const LoadedModel& loaded, const Function& functio
 }
 
 }  // namespace
+
+std::optional<Tensors> fit_to_compiled_sizes(const Function& function, const Tensors& inputs,
+                                             const std::vector<ShapeRequest>& shapes) {
+  return fitted(function, inputs, resolve_shapes(function, shapes));
+}
 
 bool offer_inputs(const LoadedModel& loaded, int function_index, const CompileRequest& request,
                   const std::function<bool(const InputSet&)>& take) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,12 @@ struct InputSet {
   std::string origin;  // "your inputs"
   std::vector<Tensors> inputs;
 };
+
+// The inputs at the nearest size that is being compiled for, cropped or repeated if need be. At
+// another, a program would run on the CPU and a package not at all. Nothing if they cannot be
+// fitted.
+std::optional<Tensors> fit_to_compiled_sizes(const Function& function, const Tensors& inputs,
+                                             const std::vector<ShapeRequest>& shapes);
 
 // Offers inputs for one function until `take` accepts some, the best first: the user's samples, the
 // example that the source carries, and seeded inputs of a few sizes. All have sizes that are being

@@ -5,7 +5,6 @@
 
 #include "base/cancellation.h"
 #include "base/require.h"
-#include "driver/trial/decisions.h"
 #include "driver/trial/headroom.h"
 #include "driver/trial/probes.h"
 #include "driver/trial/samples.h"
@@ -18,15 +17,6 @@ namespace pippin {
 namespace {
 
 struct TooLong : std::exception {};
-
-// Any model would give zeros as readily as the right one.
-bool proves_nothing(const Tensor& output) {
-  if (output.size() <= 1) return finite_peak(output) == 0;
-  for (int64_t i = 1; i < output.size(); ++i) {
-    if (output.at(i) != output.at(0)) return false;
-  }
-  return true;
-}
 
 // A model may describe far more work than its file's size suggests.
 void require_affordable(const Graph& graph, const Tensors& inputs) {
@@ -117,41 +107,21 @@ const Graph& Trial::graph_of(const Sample& sample) const {
 
 Comparison Trial::judge(const Program& subject, const CompileOptions& options,
                         const Simulate& simulate, double min_psnr) const {
-  Comparison worst{.psnr_db = kExactPsnr};
+  const Judge judge{min_psnr, threads_, simulate, options};
+  Judgements worst;
   for (const Sample& sample : samples_) {
-    Comparison result = judge(sample, subject, options, simulate, min_psnr);
-    if (!result.ok()) return result;
-    if (result.psnr_db <= worst.psnr_db) worst = std::move(result);
+    Evidence evidence{graph_of(sample), sample.inputs, sample.expected};
+    try {
+      evidence.actual = run_once(subject, sample.function, sample.inputs, threads_);
+    } catch (const Error& error) {
+      // Such as an index that an overflow took out of range.
+      const std::vector<NamedValue>& outputs = evidence.source.outputs();
+      return {.name = outputs.empty() ? "" : outputs[0].name, .problem = error.what()};
+    }
+    worst.push_back(worst_of(judge.judge(evidence)));
+    if (!worst.back().ok()) break;
   }
-  return worst;
-}
-
-Comparison Trial::judge(const Sample& sample, const Program& subject, const CompileOptions& options,
-                        const Simulate& simulate, double min_psnr) const {
-  const Graph& graph = graph_of(sample);
-  Comparison whole{.name = graph.outputs().empty() ? "" : graph.outputs()[0].name};
-  try {
-    const Tensors actual = run_once(subject, sample.function, sample.inputs, threads_);
-    whole = worst_output(graph.outputs(), actual, sample.expected, min_psnr);
-  } catch (const Error& error) {
-    whole.problem = error.what();  // Such as an index that an overflow took out of range.
-    return whole;
-  }
-  const bool is_vacuous = std::ranges::all_of(sample.expected, proves_nothing);
-  if (whole.ok() ? !is_vacuous : whole.non_finite > 0 || !has_decisions(graph)) return whole;
-  return judge_between_decisions(graph, sample.inputs, options, simulate, min_psnr, threads_)
-      .value_or(whole);
-}
-
-Comparison worst_output(std::span<const NamedValue> names, const Tensors& actual,
-                        const Tensors& expected, double min_psnr) {
-  Comparison worst{.psnr_db = kExactPsnr};
-  for (size_t i = 0; i < names.size(); ++i) {
-    Comparison output = compare(names[i].name, actual.at(i), expected.at(i), min_psnr);
-    if (!output.ok()) return output;
-    if (output.psnr_db <= worst.psnr_db) worst = std::move(output);
-  }
-  return worst;
+  return worst_of(worst);
 }
 
 }  // namespace pippin

@@ -1,15 +1,12 @@
 // Runs a model's compiled forms beside its source, and says whether they agree.
 #pragma once
 
-#include <functional>
 #include <memory>
 
 #include "driver/build.h"
+#include "driver/judge/judge.h"
 
 namespace pippin {
-
-// Compiles a model as it would ship, and gives that in a form that runs here.
-using Simulate = std::function<Program(Model, const CompileOptions&)>;
 
 class Trial {
  public:
@@ -37,8 +34,6 @@ class Trial {
 
  private:
   bool take_samples(const LoadedModel& loaded, int function, const CompileRequest& request);
-  Comparison judge(const Sample& sample, const Program& subject, const CompileOptions& options,
-                   const Simulate& simulate, double min_psnr) const;
 
   std::shared_ptr<const Model> optimized_;
   int threads_;
@@ -46,9 +41,5 @@ class Trial {
   std::string obstacle_ = "the inputs are too large to make up";
   std::string origin_;
 };
-
-// The first comparison that fails, or else the one with the lowest PSNR.
-Comparison worst_output(std::span<const NamedValue> names, const Tensors& actual,
-                        const Tensors& expected, double min_psnr);
 
 }  // namespace pippin

@@ -1,10 +1,14 @@
-#include "driver/trial/decisions.h"
+#include "driver/judge/stretches.h"
 
+#include "base/format.h"
 #include "compiler/coreml/precision/rules.h"
+#include "driver/judge/lineage.h"
+#include "driver/judge/values.h"
 #include "driver/trial/probes.h"
 #include "driver/trial/single_run.h"
 #include "driver/without_fp16.h"
 #include "eval/fold.h"
+#include "ir/copy.h"
 #include "ir/ops/core.h"
 
 namespace pippin {
@@ -13,16 +17,6 @@ namespace {
 using coreml::precision::float_data;
 using coreml::precision::is_weighted;
 using coreml::precision::ValueSet;
-
-// The results that jump as the node's float operands change.
-Values choices_of(Node node) {
-  using enum UnaryKind;
-  if (float_data(node).empty() || !node.op().regions().empty()) return {};
-  if (coreml::is_kind<Unary>(node, {kFloor, kCeil, kRound, kTrunc, kSign})) return node.results();
-  Values choices = node.results();
-  std::erase_if(choices, [](Value result) { return is_float(result.dtype()); });
-  return choices;
-}
 
 // They are compared too, in case all that follows them gives zeros.
 Values last_weighted_results(const Graph& graph) {
@@ -40,32 +34,23 @@ Values last_weighted_results(const Graph& graph) {
 // The graph with each choice as a new input, after its own. Their order is that of the nodes.
 Graph with_choices_given(const Graph& graph) {
   Graph copy;
-  Values twins(graph.value_count());
-  for (const auto& [name, input] : graph.inputs()) {
-    const Node node = input.producer();
-    twins[input.id()] = copy.append(node.op(), {}, node.source_ref()).result();
-  }
+  GraphCopier copier(copy, graph);
+  for (const NamedValue& input : graph.inputs()) copier.copy(input.value.producer());
   for (const Node node : graph.nodes()) {
     if (node.as<Input>()) continue;
     const Values choices = choices_of(node);
-    if (std::ssize(choices) < std::max(node.result_count(), 1)) {
-      Values operands;
-      for (const Value input : node.inputs()) operands.push_back(twins[input.id()]);
-      const Node twin = copy.append(node.op(), std::move(operands), node.source_ref());
-      for (const Value result : node.results()) twins[result.id()] = twin.result(result.index());
-    }
+    if (std::ssize(choices) < std::max(node.result_count(), 1)) copier.copy(node);
     for (const Value choice : choices) {
       const Input given{format_text("pippin_choice_{}", choice.id()), choice.dtype(),
                         choice.shape()};
-      twins[choice.id()] = copy.append(given, {}, node.source_ref()).result();
+      copier.set_twin(choice, copy.append(given, {}, node.source_ref()).result());
     }
   }
-  for (const auto& [name, output] : graph.outputs()) copy.add_output(name, twins[output.id()]);
+  copier.copy_outputs(graph);
   return copy;
 }
 
-Comparison compare_stretches(const Graph& graph, Tensors inputs, const CompileOptions& options,
-                             const Simulate& simulate, double min_psnr, int threads) {
+Judgements compare_stretches(const Graph& graph, Tensors inputs, const Judge& judge) {
   Values asked = last_weighted_results(graph);
   Values choices;
   for (const Node node : graph.nodes()) {
@@ -75,7 +60,7 @@ Comparison compare_stretches(const Graph& graph, Tensors inputs, const CompileOp
     std::ranges::copy(float_data(node), std::back_inserter(asked));
   }
   const auto run_source = [&](const Graph& source) {
-    return run_once(Program(model_of(without_fp16(source))), 0, inputs, threads);
+    return run_once(Program(model_of(without_fp16(source))), 0, inputs, judge.threads);
   };
   const Tensors chosen = run_source(tapped(graph, choices, Outputs::kReplaced));
   for (size_t i = 0; i < chosen.size(); ++i) inputs.push_back(chosen[i].cast(choices[i].dtype()));
@@ -91,26 +76,37 @@ Comparison compare_stretches(const Graph& graph, Tensors inputs, const CompileOp
   bind_inputs(cut, inputs, sizes);
   Graph sized = eval::specialize(cut, sizes);
 
-  for (size_t i = 0; i < asked.size(); ++i)
-    outputs[graph.outputs().size() + i].name = asked[i].producer().source().name;
   const Tensors expected = run_source(sized);
-  const Program subject = simulate(model_of(std::move(sized)), for_copies_of(graph, options));
-  return worst_output(outputs, run_once(subject, 0, inputs, threads), expected, min_psnr);
+  const Program subject =
+      judge.simulate(model_of(std::move(sized)), for_copies_of(graph, judge.options));
+  const Tensors actual = run_once(subject, 0, inputs, judge.threads);
+
+  Judgements inside;
+  for (size_t at = graph.outputs().size(); const Value value : asked) {
+    const Source& source = value.producer().source();
+    inside.push_back({compare(source.name, actual.at(at), expected.at(at), judge.min_psnr)});
+    if (!inside.back().ok())
+      inside.back().problem = format_text("at {}, {}", source, inside.back().problem);
+    ++at;
+  }
+  const Judgement worst_inside = worst_of(inside);
+  Judgements judgements;
+  for (size_t at = 0; const NamedValue& output : graph.outputs()) {
+    const Judgement own = judge_values(output, actual.at(at), expected.at(at), judge.min_psnr);
+    Judgement& worst = judgements.emplace_back(worst_of({own, worst_inside}));
+    worst.name = own.name;
+    worst.type = own.type;
+    worst.measure = Measure::kStretches;
+    ++at;
+  }
+  return judgements;
 }
 
 }  // namespace
 
-bool has_decisions(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes(), [](Node node) { return !choices_of(node).empty(); });
-}
-
-std::optional<Comparison> judge_between_decisions(const Graph& graph, const Tensors& inputs,
-                                                  const CompileOptions& options,
-                                                  const Simulate& simulate, double min_psnr,
-                                                  int threads) {
+std::optional<Judgements> judge_in_stretches(const Evidence& evidence, const Judge& judge) {
   try {
-    return compare_stretches(at_sizes_of(graph, inputs), inputs, options, simulate, min_psnr,
-                             threads);
+    return compare_stretches(at_sizes_of(evidence.source, evidence.inputs), evidence.inputs, judge);
   } catch (const Error&) {
     return std::nullopt;  // Such as a value inside that no package can have at its edge.
   }

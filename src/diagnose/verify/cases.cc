@@ -1,0 +1,93 @@
+#include "diagnose/verify/cases.h"
+
+#include <algorithm>
+
+#include "base/require.h"
+#include "driver/trial/samples.h"
+
+namespace pippin {
+namespace {
+
+bool have_same_shapes(const Tensors& a, const Tensors& b) {
+  return std::ranges::equal(a, b, {}, &Tensor::shape, &Tensor::shape);
+}
+
+std::string describe_sizes(const Function& function, const Tensors& inputs) {
+  std::vector<std::string> sizes;
+  for (const ShapeRequest& shape : shapes_of(function, inputs))
+    sizes.push_back(format_text("{} as {}", quote(shape.input), shape.max));
+  return join(sizes);
+}
+
+}  // namespace
+
+Cases choose_cases(const Compilation& compilation, const Subject& subject,
+                   const VerifyOptions& options, Notes& notes) {
+  const LoadedModel& source = compilation.source();
+  const CompileRequest& request = compilation.request();
+  const Function& function = source.function(options.function);
+  if (options.inputs) return {.all = {{*options.inputs}}};
+  if (!request.samples.empty() && &function == &source.function("")) {
+    const Tensors& example = request.samples[0];
+    const Tensors fitted =
+        fit_to_compiled_sizes(function, example, subject.options.shapes).value_or(example);
+    if (!have_same_shapes(fitted, example)) {
+      notes.push_back(
+          make_note("example-resized",
+                    "the example was cropped or repeated to a size that was compiled for: " +
+                        describe_sizes(function, fitted)));
+    }
+    return {.all = {{fitted}}};
+  }
+  for (const TestCase& test : function.test_cases) {
+    require(test.inputs.size() == function.inputs().size(), "a bundled case has {}, not {}",
+            count_of(std::ssize(test.inputs), "input"), function.inputs().size());
+  }
+  if (!function.test_cases.empty()) return {Cases::Origin::kBundled, function.test_cases};
+  const Tensors seeded =
+      request.app.images.empty()
+          ? seeded_inputs(source, function, request.options.shapes, notes)
+          : seeded_inputs(subject.model, subject.model.function(options.function), {}, notes);
+  return {Cases::Origin::kSeeded, {{seeded}}};
+}
+
+std::optional<Diagnostic> find_foreign_size(const Function& function, const Cases& cases,
+                                            const Subject& subject) {
+  if (!subject.was_compiled() || subject.form != Form::kPackage) return std::nullopt;
+  for (const TestCase& test : cases.all) {
+    const auto fitted = fit_to_compiled_sizes(function, test.inputs, subject.options.shapes);
+    if (!fitted || have_same_shapes(*fitted, test.inputs)) continue;
+    return make_note("size-not-compiled",
+                     format_text("the package does not take {}, so no Core ML was checked",
+                                 describe_sizes(function, test.inputs)),
+                     format_text("pass {} with ⟦inputs⟧, or add this size to ⟦shapes⟧",
+                                 describe_sizes(function, *fitted)));
+  }
+  return std::nullopt;
+}
+
+void bound_open_sizes(const LoadedModel& model, const VerifyOptions& options,
+                      CompileRequest& request, Notes& notes) {
+  if (!request.options.shapes.empty() || !model.is_source()) return;
+  const Function& function = model.function(options.function);
+  if (input_symbols(function.graph).empty()) return;
+  Notes ignored;
+  const Tensors inputs = options.inputs                ? *options.inputs
+                         : function.test_cases.empty() ? seeded_inputs(model, function, {}, ignored)
+                                                       : function.test_cases[0].inputs;
+  request.options.shapes = bounding_shapes(function, inputs);
+  std::vector<std::string> mentions;
+  for (const auto& [input, min, max] : request.options.shapes) {
+    std::vector<std::string> sizes;
+    for (size_t axis = 0; axis < max.size(); ++axis) {
+      sizes.push_back(min[axis] == max[axis] ? format_text("{}", max[axis])
+                                             : format_text("{}..{}", min[axis], max[axis]));
+    }
+    mentions.push_back(format_text("⟦shapes={}={}⟧", printable(input), join(sizes, "x")));
+  }
+  if (mentions.empty()) return;
+  notes.push_back(make_note(
+      "sizes-from-inputs", "a size has no bound, so this is compiled with " + join(mentions, " ")));
+}
+
+}  // namespace pippin

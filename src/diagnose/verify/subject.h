@@ -1,0 +1,29 @@
+// What `verify` runs: a file's own bytes, or those that `compile` would write.
+#pragma once
+
+#include "diagnose/verify.h"
+
+namespace pippin {
+
+struct Subject {
+  LoadedModel model;  // A package or a program.
+  std::string name;   // "the package (simulated)"
+  Form form = Form::kPackage;
+  Notes notes;
+
+  // Only if it was compiled here: with what, and how to compile a part of its source likewise.
+  CompileOptions options;
+  Simulate simulate;
+
+  bool was_compiled() const { return simulate != nullptr; }
+};
+
+bool is_compiled_first(const LoadedModel& model, const CompileRequest& request,
+                       const VerifyOptions& options);
+
+Subject make_subject(const Compilation& compilation, const VerifyOptions& options);
+
+// The source's inputs as the subject takes them: whole pixels for each that was made an image.
+Tensors as_subject_inputs(const Compilation& compilation, const Function& function, Tensors inputs);
+
+}  // namespace pippin
