@@ -55,14 +55,14 @@ Encoded FieldReader::message(const char* name) {
 }
 
 void FieldReader::append_integers(const char* name, Ints& values) {
-  if (wire_type_ != WireType::length_delimited) return values.push_back(integer(name));
+  if (!is_delimited()) return values.push_back(integer(name));
   for (std::string_view packed = text(name); !packed.empty();) {
     values.push_back(static_cast<int64_t>(varint(packed)));
   }
 }
 
 std::string_view FieldReader::fixed_width_bytes(const char* name, size_t width) {
-  if (wire_type_ != WireType::length_delimited) {
+  if (!is_delimited()) {
     expect(name, width == 4 ? WireType::fixed32 : WireType::fixed64);
     return take(width).bytes;
   }
@@ -123,7 +123,11 @@ void FieldReader::corrupt(std::string_view cause) const {
 Message::Message(const Bytes& file) : Message(file, {file.view()}) {}
 
 Message::Message(const Bytes& file, Encoded message) : file_(&file) {
-  for (FieldReader f(message); f.next();) fields_.push_back({f.number(), f.offset()});
+  constexpr size_t kUsualFieldCount = 4;
+  if (!message.bytes.empty()) fields_.reserve(kUsualFieldCount);
+  for (FieldReader f(message); f.next();) {
+    fields_.push_back({f.number(), f.offset(), f.is_delimited() ? f.text() : std::string_view()});
+  }
 }
 
 // The constructor has seen that the field ends within this message.
@@ -140,9 +144,10 @@ const Message::Field* Message::last(int number) const {
   return nullptr;
 }
 
-Encoded Message::contents(int number) const {
-  const Field* field = last(number);
-  return field ? reader_at(*field).message() : Encoded{};
+Encoded Message::contents(const Field* field) const {
+  if (!field) return {};
+  if (!field->contents.data()) return reader_at(*field).message();  // Which refuses its wire type.
+  return {field->contents, static_cast<size_t>(field->contents.data() - file_->data())};
 }
 
 bool Message::has(int number) const {
@@ -166,11 +171,11 @@ float Message::real(int number) const {
   return field ? reader_at(*field).real() : 0;
 }
 
-std::string Message::text(int number) const { return std::string(contents(number).bytes); }
+std::string Message::text(int number) const { return std::string(contents(last(number)).bytes); }
 
-Bytes Message::bytes(int number) const { return file_->slice(contents(number).bytes); }
+Bytes Message::bytes(int number) const { return file_->slice(contents(last(number)).bytes); }
 
-Message Message::message(int number) const { return {*file_, contents(number)}; }
+Message Message::message(int number) const { return {*file_, contents(last(number))}; }
 
 Ints Message::integers(int number) const {
   Ints values;
@@ -198,15 +203,16 @@ Tensor Message::reals(int number, DType dtype) const {
 std::vector<std::string> Message::texts(int number) const {
   std::vector<std::string> values;
   for (const Field& field : fields_) {
-    if (field.number == number) values.emplace_back(reader_at(field).text());
+    if (field.number == number) values.emplace_back(contents(&field).bytes);
   }
   return values;
 }
 
 std::vector<Message> Message::messages(int number) const {
   std::vector<Message> values;
+  values.reserve(std::ranges::count(fields_, number, &Field::number));
   for (const Field& field : fields_) {
-    if (field.number == number) values.push_back({*file_, reader_at(field).message()});
+    if (field.number == number) values.push_back({*file_, contents(&field)});
   }
   return values;
 }

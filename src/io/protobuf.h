@@ -30,6 +30,7 @@ class FieldReader {
   bool next();
   int number() const { return number_; }
   size_t offset() const { return field_offset_; }
+  bool is_delimited() const { return wire_type_ == WireType::length_delimited; }
 
   int64_t integer(const char* name = nullptr);
   float real(const char* name = nullptr);
@@ -87,12 +88,13 @@ class Message {
   struct Field {
     int number;
     size_t offset;
+    std::string_view contents;  // Null unless it is length-delimited, as most fields are.
   };
 
   Message(const Bytes& file, Encoded message);
 
   const Field* last(int field) const;
-  Encoded contents(int field) const;
+  Encoded contents(const Field* field) const;
   FieldReader reader_at(const Field& field) const;
 
   const Bytes* file_;

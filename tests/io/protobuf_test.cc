@@ -36,6 +36,7 @@ TEST(Protobuf, JoinsPackedAndSingleEntriesAndTakesTheLastScalar) {
   EXPECT_EQ(message.integers(1), (Ints{1, 2, 3, 4}));
   EXPECT_EQ(message.integer(1), 4);
   EXPECT_TRUE(identical(message.reals(2), Tensor::of<float>({2}, {1, 2})));
+  EXPECT_TRUE(refuses([&] { message.text(1); }, "at byte 6 has wire type 0 where 2 is expected"));
   EXPECT_EQ(message.text(9), "");
   EXPECT_FALSE(message.message(9).has(1));
 }
