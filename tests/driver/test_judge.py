@@ -163,6 +163,14 @@ def test_hiss_is_heard_under_a_loud_peak(tmp_path):
     verified(source, inputs, voice(tmp_path, "y = Add(loud, hiss)"), verdict="failed")
 
 
+def test_a_quiet_channel_of_sound_is_heard_beside_a_loud_one(tmp_path):
+    text = "(float[2,8000] x) => (y) { y = Mul(x, gains) }"
+    source, shipped = (Graph(tmp_path, text, gains=[[0.9], [quiet]]) for quiet in (0.005, 0.0))
+    inputs = {"x": np.concatenate(list(tone(1).values()))}
+    verified(source, inputs, verdict="ok")
+    verified(source, inputs, shipped, verdict="failed")
+
+
 def detector(folder, outputs="rows", edit="", boxes="b", at="at"):
     text = f"""(float[40,4] b, float[40,1] raw, int32[40] c) => ({outputs}) {{ s = Mul(raw, gain)
         flat = Reshape(s, all) best, at = TopK(flat, k) {edit}
@@ -201,6 +209,23 @@ def test_a_detection_may_be_lost_only_at_the_threshold(tmp_path, cut, verdict):
     program = shipped.new_path(".pippin")
     pippin("compile", shipped.path, "-o", program, "--backend", "cpu")
     held_to(source, program, tmp_path / "in.npz", verdict)
+
+
+@pytest.mark.parametrize(("overlap", "verdict"), [(0.5, "ok"), (0.9, "failed")])
+def test_suppressed_boxes_may_swap_but_not_come_back(tmp_path, overlap, verdict):
+    text = """(float[1,6,4] b, float[1,1,6] raw) => (boxes, scores) { s = Add(raw, nudge)
+        kept = NonMaxSuppression(b, s, most, overlap, least) at = Gather<axis=1>(kept, two)
+        boxes = Gather<axis=1>(b, at) scores = Gather<axis=2>(s, at) }"""
+    limits = {"most": [6], "least": [0.25], "two": 2}
+    source = Graph(tmp_path, text, nudge=0.0, overlap=[0.5], **limits)
+    shipped = Graph(tmp_path, text, nudge=[3e-4, 0, 0, 0, 0, 0], overlap=[overlap], **limits)
+    corners = np.float32([0, 100, 200, 300, 305, 400])[None, :, None] + np.float32([0, 0, 80, 80])
+    raw = np.float32([[[0.8, 0.8001, 0.6, 0.9, 0.7, 0.1]]])
+    np.savez(tmp_path / "in.npz", b=corners, raw=raw)
+    program = shipped.new_path(".pippin")
+    pippin("compile", shipped.path, "-o", program, "--backend", "cpu")
+    boxes = held_to(source, program, tmp_path / "in.npz", verdict)
+    assert (boxes["measure"] == "rows") == (verdict == "ok")
 
 
 def test_what_follows_a_tie_is_judged_given_the_sources_decisions(tmp_path):

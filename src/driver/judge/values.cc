@@ -44,11 +44,8 @@ Judgement judge_values(const NamedValue& output, const Tensor& actual, const Ten
   } else if (is_float(expected.dtype())) {
     const Tensor got = actual.cast(DType::kF32);
     const Tensor want = expected.cast(DType::kF32);
-    if (is_waveform(want)) {
-      judge_waveform(got, want, min_psnr, result);
-    } else if (result.ok()) {
-      judge_channels(output.value, got, want, min_psnr, result);
-    }
+    if (is_waveform(want)) judge_waveform(got, want, min_psnr, result);
+    if (result.ok()) judge_channels(output.value, got, want, min_psnr, result);
   }
   return result;
 }
