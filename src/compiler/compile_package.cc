@@ -125,6 +125,8 @@ CompiledPackage compile_package(Model model, const CompileOptions& options) {
     package.functions.push_back(
         lower_whole(function, enumerated[package.functions.size()], options, notes, arithmetic));
   });
+  // Before iOS 18 a package's one function has no other name, and ExecuTorch's is `forward`.
+  if (options.opset < mil::Opset::kCoreML8) package.functions[0].name = "main";
   return {std::move(package), without_repeats(notes), arithmetic, std::move(optimized)};
 }
 

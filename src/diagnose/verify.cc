@@ -25,8 +25,8 @@ void find_failing_layer(const Compilation& compilation, const Subject& subject,
   const bool has_source_layers = !source.package && compilation.request().app.images.empty();
   const LoadedModel& model = has_source_layers || !subject.model.package ? source : subject.model;
   const LayerErrors layers =
-      measure_layers(model, model.function(options.function), inputs, subject.options,
-                     options.min_psnr, compilation.request().threads);
+      measure_layers(model, model.model().functions[subject.function_index], inputs,
+                     subject.options, options.min_psnr, compilation.request().threads);
   if (const LayerError* layer = first_failing(layers)) report.first_failing_layer = *layer;
 }
 
@@ -117,7 +117,8 @@ Verification verify(const Compilation& compilation, const LoadedModel* against,
                   make_judge(compilation, subject, has_own_reference, options.min_psnr), cases,
                   report);
   Session session = about_file(source.path, [&] {
-    return Session(subject.model.program, simulated_session(options.function, request.threads));
+    return Session(subject.model.program,
+                   simulated_session(subject.function().name, request.threads));
   });
   Tally tally;
   for (size_t index = 0; index < cases.all.size(); ++index) {

@@ -44,10 +44,9 @@ Cases choose_cases(const Compilation& compilation, const Subject& subject,
             count_of(std::ssize(test.inputs), "input"), function.inputs().size());
   }
   if (!function.test_cases.empty()) return {Cases::Origin::kBundled, function.test_cases};
-  const Tensors seeded =
-      request.app.images.empty()
-          ? seeded_inputs(source, function, request.options.shapes, notes)
-          : seeded_inputs(subject.model, subject.model.function(options.function), {}, notes);
+  const Tensors seeded = request.app.images.empty()
+                             ? seeded_inputs(source, function, request.options.shapes, notes)
+                             : seeded_inputs(subject.model, subject.function(), {}, notes);
   return {Cases::Origin::kSeeded, {{seeded}}};
 }
 

@@ -45,7 +45,7 @@ Reference::Reference(const LoadedModel& model, const Subject& subject, bool is_u
       function_(program_.model().functions[about_file(
           path_, [&] { return program_.function_index(options.function); })]),
       session_(is_unrounded ? with_nothing_rounded(program_) : program_, options) {
-  const Function& held = subject.model.function(options.function);
+  const Function& held = subject.function();
   about_file(path_, [&] {
     input_order_ = match_by_name(function_.inputs(), held.inputs(), "input");
     output_order_ = match_by_name(function_.outputs(), held.outputs(), "output");

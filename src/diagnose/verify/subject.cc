@@ -48,6 +48,18 @@ Subject compiled_program(const Compilation& compilation) {
           }};
 }
 
+Subject compiled_form(const Compilation& compilation, std::optional<Form> chosen) {
+  const Form form = chosen ? *chosen : compilation.form();
+  compilation.require_allowed(form);
+  return form == Form::kPackage ? compiled_package(compilation) : compiled_program(compilation);
+}
+
+Subject file_as_it_is(const LoadedModel& model) {
+  return {.model = model,
+          .name = model.package ? "the package (simulated)" : "the program (simulated)",
+          .form = model.package ? Form::kPackage : Form::kProgram};
+}
+
 // Undoes the normalisation and the layout that the package now sees to itself.
 Tensor as_pixels(const Tensor& input, const PictureOptions& picture) {
   const PictureAxes axes = picture_axes(input.shape()).value();
@@ -79,14 +91,11 @@ bool is_compiled_first(const LoadedModel& model, const CompileRequest& request,
 
 Subject make_subject(const Compilation& compilation, const VerifyOptions& options) {
   const LoadedModel& model = compilation.source();
-  if (!is_compiled_first(model, compilation.request(), options)) {
-    return {.model = model,
-            .name = model.package ? "the package (simulated)" : "the program (simulated)",
-            .form = model.package ? Form::kPackage : Form::kProgram};
-  }
-  const Form form = options.form ? *options.form : compilation.form();
-  compilation.require_allowed(form);
-  return form == Form::kPackage ? compiled_package(compilation) : compiled_program(compilation);
+  Subject subject = is_compiled_first(model, compilation.request(), options)
+                        ? compiled_form(compilation, options.form)
+                        : file_as_it_is(model);
+  subject.function_index = model.program.function_index(options.function);
+  return subject;
 }
 
 Tensors as_subject_inputs(const Compilation& compilation, const Function& function,

@@ -10,11 +10,13 @@ struct Subject {
   std::string name;   // "the package (simulated)"
   Form form = Form::kPackage;
   Notes notes;
+  int function_index = 0;  // A package may have renamed the function.
 
   // Only if it was compiled here: with what, and how to compile a part of its source likewise.
   CompileOptions options;
   Simulate simulate;
 
+  const Function& function() const { return model.model().functions[function_index]; }
   bool was_compiled() const { return simulate != nullptr; }
 };
 

@@ -53,6 +53,15 @@ def test_bundled_mobilenet_agrees_and_replays_its_cases(tmp_path):
     assert_agrees(dict(np.load(tmp_path / "out.npz")), cases[0][1])
 
 
+def test_a_sole_method_becomes_a_package_for_any_system(tmp_path):
+    model, x = module(lambda _, x: x.tanh()), randn(8)
+    bundle, package = tmp_path / "model.bpte", tmp_path / "model.mlpackage"
+    architectures.save_bundle(bundle, lower(model, x), [((x,), (x.tanh(),))])
+    pippin("compile", bundle, "-o", package, "--min-os", "ios15")
+    pippin("verify", package, "--against", bundle)
+    assert pippin_json("verify", bundle, "--function", "forward")["form"] == "mlpackage"
+
+
 def test_a_bundle_with_a_wrong_case_fails(tmp_path):
     model, x = module(lambda _, x, count: x * count), randn(8)
     cases = [((x, 3), (x * 3,)), ((-x, 3), (x * 3,))]
