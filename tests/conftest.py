@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 from support.cli import CACHE, ROOT
 
+# Every compile, here or in a child process, checks the graph after each pass.
+os.environ["PIPPIN_CHECK_PASSES"] = "1"
+
 
 @pytest.fixture(scope="session")
 def real_models():

@@ -133,6 +133,8 @@ void bind_settings(nb::module_& module) {
       .def_rw("model_version", &Settings::model_version)
       .def("set_labels_file",
            [](Settings& settings, const Path& path) { settings.labels_file = path; })
+      .def("set_dump_passes",
+           [](Settings& settings, const Path& path) { settings.dump_passes = path; })
       .def("set_picture", [](Settings& settings, const Floats& mean, const Floats& std, bool bgr) {
         settings.picture = {mean, std, bgr};
       });

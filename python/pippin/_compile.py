@@ -39,6 +39,7 @@ def compile(
     cpu_nodes: Iterable[str] = (),
     require_full: bool = False,
     keep_small_partitions: bool = False,
+    dump_passes: Path | None = None,
     weights: Literal["int8", "int4", "palette4"] | None = None,
     image: str | Iterable[str] = (),
     mean: float | Iterable[float] = 0,
@@ -73,6 +74,8 @@ def compile(
     settings.cpu_ops, settings.cpu_nodes = _names(cpu_ops), _names(cpu_nodes)
     settings.require_full = require_full
     settings.keep_small_partitions = keep_small_partitions
+    if dump_passes is not None:
+        settings.set_dump_passes(os.fspath(dump_passes))
     settings.threads = threads
     settings.weights = weights or ""
     settings.image = [image] if isinstance(image, str) else list(image)

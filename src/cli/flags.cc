@@ -97,6 +97,8 @@ void CompileFlags::declare(Options options) {
   options.flag("--require-full", "Make any fallback to the CPU an error", given_.require_full);
   options.flag("--keep-small-partitions", "Delegate even parts too small to pay for their copies",
                given_.keep_small_partitions);
+  options.add({"--dump-passes", "DIR", "Write the graph after each pass into this folder"},
+              given_.dump_passes);
 }
 
 void CompileFlags::declare_for_package(Options options) {

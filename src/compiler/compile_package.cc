@@ -5,12 +5,10 @@
 #include "compiler/compile.h"
 #include "compiler/coreml/checks.h"
 #include "compiler/coreml/interface.h"
-#include "compiler/coreml/lower.h"
 #include "compiler/coreml/range_checks.h"
 #include "compiler/coreml/state.h"
 #include "compiler/pinned.h"
 #include "compiler/pipeline.h"
-#include "compiler/shapes.h"
 #include "mil/opset.h"
 
 namespace pippin {
@@ -54,45 +52,66 @@ PackageSizes package_sizes(const Function& function, const CompileOptions& optio
 }
 
 // Assertions on sizes hold for those that were asked for. They stay if an app can pass others.
-void fix_sizes(Graph& graph, const PackageSizes& sizes, mil::Opset opset) {
-  if (sizes.span.empty()) return;
-  if (sizes.enumerated.empty() ||
-      coreml::can_list(specialize(graph, sizes.span), sizes.enumerated, opset)) {
-    remove_size_assertions(graph);
-  }
-  graph = specialize(graph, sizes.span);
+bool admits_only_checked_sizes(const Graph& graph, const PackageSizes& sizes, mil::Opset opset) {
+  return !sizes.span.empty() &&
+         (sizes.enumerated.empty() ||
+          coreml::can_list(specialize(graph, sizes.span), sizes.enumerated, opset));
+}
+
+// Returns the sizes that the package is to list.
+std::vector<Bindings> fit_function(Function& function, const CompileOptions& options,
+                                   const PassRunner& passes) {
+  Graph& graph = function.graph;
+  passes.show("source", graph);
+  passes.run(
+      make_pass("start_state_uniformly", [&](Graph&) { coreml::start_state_uniformly(function); }),
+      graph);
+  PackageSizes sizes = package_sizes(function, options);
+  if (admits_only_checked_sizes(graph, sizes, options.opset))
+    passes.run(make_pass("remove_size_assertions", remove_size_assertions), graph);
+  fit_to_sizes(graph, sizes.span, passes);
+  return std::move(sizes.enumerated);
+}
+
+// An app calls the package itself, so the package must check what a runner would.
+void add_checks(Graph& graph, mil::Opset opset, const PassRunner& passes) {
+  passes.run(make_pass("assert_narrow_integers", coreml::assert_narrow_integers), graph);
+  passes.run(make_pass("assert_defined", [&](Graph& g) { coreml::assert_defined(g, opset); }),
+             graph);
 }
 
 mil::Function lower_whole(const Function& function, const std::vector<Bindings>& enumerated,
-                          const CompileOptions& options, Notes& notes, Arithmetic& arithmetic) {
+                          const CompileOptions& options, const PassRunner& passes, Notes& notes,
+                          Arithmetic& arithmetic) {
   const std::vector<coreml::NodePrecision> precision =
       options.plan ? options.plan->of(function.graph)
                    : coreml::plan_precision(function.graph, options);
   for (const Node node : function.graph.nodes())
     arithmetic.add(node, precision[node.id()].float_type);
 
+  coreml::Lowering lowering =
+      lower_to_core_ml(function.graph, precision, options, passes, enumerated);
   std::vector<std::string> faults;
+  if (lowering.reason) faults.push_back(*lowering.reason);
   const Blockers pinned = find_pinned_nodes(function.graph, options);
   for (const Node node : function.graph.nodes()) {
     if (pinned[node.id()]) faults.push_back(format_text("{}: {}", node, *pinned[node.id()]));
   }
-  try {
-    coreml::Lowering lowering = coreml::lower(function.graph, options, precision, enumerated);
-    lowering.function.name = function.name;
-    coreml::declare_state(function, lowering.function);
-    append(notes, lowering.notes);
-    if (options.opset < coreml::kStopsRunsSince && !lowering.function.checks.empty()) {
-      notes.push_back(make_note(
-          "checks-give-nan",
-          "before iOS 17, Core ML cannot stop a run, so a bad index or another failed check makes "
-          "every output NaN or -2147483648"));
-    }
-    if (faults.empty()) return std::move(lowering.function);
-  } catch (const Error& error) {
-    faults.insert(faults.begin(), error.what());
+  if (!faults.empty()) {
+    refuse("program-only", join(faults, "\n  "),
+           "an .mlpackage must hold the whole model; a .pippin runs such parts on the CPU");
   }
-  refuse("program-only", join(faults, "\n  "),
-         "an .mlpackage must hold the whole model; a .pippin runs such parts on the CPU");
+
+  lowering.function.name = function.name;
+  coreml::declare_state(function, lowering.function);
+  append(notes, lowering.notes);
+  if (options.opset < coreml::kStopsRunsSince && !lowering.function.checks.empty()) {
+    notes.push_back(make_note(
+        "checks-give-nan",
+        "before iOS 17, Core ML cannot stop a run, so a bad index or another failed check makes "
+        "every output NaN or -2147483648"));
+  }
+  return std::move(lowering.function);
 }
 
 }  // namespace
@@ -104,26 +123,22 @@ CompiledPackage compile_package(Model model, const CompileOptions& options) {
           "  help: add ⟦min_os=ios18⟧, or compile to a .pippin",
           model.functions.size(), mil::oldest_os(mil::Opset::kCoreML8));
 
-  // With the sizes known first, the passes can do more.
+  const PassRunner runner(options.dump_passes, "mlpackage");
+  const std::set<std::string> absent_pins = find_unmatched_pins(model, options);
   std::vector<std::vector<Bindings>> enumerated;
-  for_each_function(model, [&](Function& function) {
-    coreml::start_state_uniformly(function);
-    PackageSizes sizes = package_sizes(function, options);
-    fix_sizes(function.graph, sizes, options.opset);
-    enumerated.push_back(std::move(sizes.enumerated));
+  for_each_function(model, runner, [&](Function& function, const PassRunner& passes) {
+    enumerated.push_back(fit_function(function, options, passes));
   });
-  optimize_and_check_pins(model, options, notes);
+  append(notes, check_pins(model, options, absent_pins));
   auto optimized = std::make_shared<const Model>(model.clone());
   Arithmetic arithmetic;
 
   mil::Package package{.specification_version = mil::specification_version(options.opset),
                        .metadata = model.metadata};
-  for_each_function(model, [&](Function& function) {
-    // An app calls the package itself, so the package must check what a runner would.
-    coreml::assert_narrow_integers(function.graph);
-    coreml::assert_defined(function.graph, options.opset);
-    package.functions.push_back(
-        lower_whole(function, enumerated[package.functions.size()], options, notes, arithmetic));
+  for_each_function(model, runner, [&](Function& function, const PassRunner& passes) {
+    add_checks(function.graph, options.opset, passes);
+    package.functions.push_back(lower_whole(function, enumerated[package.functions.size()], options,
+                                            passes, notes, arithmetic));
   });
   // Before iOS 18 a package's one function has no other name, and ExecuTorch's is `forward`.
   if (options.opset < mil::Opset::kCoreML8) package.functions[0].name = "main";

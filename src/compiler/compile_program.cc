@@ -6,6 +6,7 @@
 #include "compiler/compile.h"
 #include "compiler/coreml/range_checks.h"
 #include "compiler/partition.h"
+#include "compiler/passes/optimize.h"
 #include "compiler/pinned.h"
 #include "compiler/pipeline.h"
 #include "compiler/shapes.h"
@@ -21,15 +22,12 @@ std::vector<std::unique_ptr<Target>> make_targets(const Function& function,
                                                   const std::vector<Sizes>& sizes,
                                                   const CompileOptions& options,
                                                   const PrecisionPlan& plan) {
-  // MPSGraph cannot be tried here, and the GPU runs fp32 well: fp16 has to be asked for.
-  const Precision on_gpu =
-      options.precision == PrecisionMode::kFp16 ? Precision::kFp16 : Precision::kFp32;
   std::vector<std::unique_ptr<Target>> targets;
   for (const Backend backend : options.backends) {
     if (backend == Backend::kCpu) break;
     targets.push_back(backend == Backend::kCoreMl
                           ? make_coreml_target(function, sizes, options, plan)
-                          : make_mps_target(function, on_gpu));
+                          : make_mps_target(function, options, plan));
   }
   return targets;
 }
@@ -43,7 +41,7 @@ Bindings largest(const Sizes& sizes) {
 }
 
 void compile_variants(const Graph& graph, const std::vector<std::unique_ptr<Target>>& targets,
-                      Partitions& partitions, Notes& notes) {
+                      const PassRunner& passes, Partitions& partitions, Notes& notes) {
   const Stages stages = split_into_stages(graph, partitions);
   for (size_t i = 0; i < partitions.size(); ++i) {
     Partition& partition = partitions[i];
@@ -51,14 +49,28 @@ void compile_variants(const Graph& graph, const std::vector<std::unique_ptr<Targ
       return candidate->backend() == partition.backend;
     });
     if (target == targets.end()) continue;
-    try {
-      partition.variants = (*target)->compile(stages.partitions[i].graph, notes);
-    } catch (const Error& error) {
+    const Graph& part = stages.partitions[i].graph;
+    CompiledPartition compiled =
+        (*target)->compile(part, passes.for_part(format_text("part{}", i), part));
+    if (compiled.reason) {
       // Its nodes passed one by one, but a range may need a size that none of its inputs shows.
-      move_to_cpu(partition, error.what());
+      move_to_cpu(partition, *compiled.reason);
+      continue;
     }
+    partition.variants = std::move(compiled.variants);
+    append(notes, compiled.notes);
   }
   merge_cpu_partitions(partitions);
+}
+
+// The CPU tests what Core ML would get wrong without a word, and does so first where it can.
+void arrange_assertions(Graph& graph, const CompileOptions& options, const PassRunner& passes) {
+  if (std::ranges::count(options.backends, Backend::kCoreMl) > 0) {
+    passes.run(
+        make_pass("assert_defined", [&](Graph& g) { coreml::assert_defined(g, options.opset); }),
+        graph);
+  }
+  passes.run(make_pass("detach_assertions", detach_assertions), graph);
 }
 
 // Over the whole graph, so that a partition knows what its values come from and what they are for.
@@ -84,7 +96,7 @@ void count_arithmetic(const Graph& graph, const Partitions& partitions, const Pr
   const Bindings sizes = first_sizes(partitions);
   for (const Partition& partition : partitions) {
     const bool is_narrow =
-        !partition.variants.empty() && partition.variants[0].precision == Precision::kFp16;
+        !partition.variants.empty() && partition.variants[0].precision != Precision::kFp32;
     for (const int id : partition.nodes) {
       const Node node = graph.nodes()[id];
       arithmetic.add(node, is_narrow ? plan.of(node).float_type : DType::kF32, sizes);
@@ -93,7 +105,7 @@ void count_arithmetic(const Graph& graph, const Partitions& partitions, const Pr
 }
 
 Partitions compile_function(const Function& function, const CompileOptions& options,
-                            const PrecisionPlan& plan, Notes& notes) {
+                            const PrecisionPlan& plan, const PassRunner& passes, Notes& notes) {
   const Graph& graph = function.graph;
   const std::vector<Sizes> sizes = resolve_shapes(function, options.shapes);
   const std::vector<std::unique_ptr<Target>> targets = make_targets(function, sizes, options, plan);
@@ -111,7 +123,7 @@ Partitions compile_function(const Function& function, const CompileOptions& opti
   if (!options.keep_small_partitions && !options.require_full) {
     drop_small_partitions(graph, largest(sizes.front()), partitions);
   }
-  compile_variants(graph, targets, partitions, notes);
+  compile_variants(graph, targets, passes, partitions, notes);
 
   if (options.require_full) {
     const std::vector<Summary::Cut> cuts = find_cuts(graph, partitions);
@@ -141,18 +153,23 @@ uint64_t fingerprint(const Variant& variant) {
 
 CompiledProgram compile_program(Model model, const CompileOptions& options) {
   Notes notes = check_against_source(model, options);
-  optimize_and_check_pins(model, options, notes);
-  for (Function& function : model.functions) {
-    if (std::ranges::count(options.backends, Backend::kCoreMl) > 0)
-      coreml::assert_defined(function.graph, options.opset);
-    detach_assertions(function.graph);
-  }
+  const PassRunner runner(options.dump_passes, "pippin");
+  const std::set<std::string> absent_pins = find_unmatched_pins(model, options);
+  // The CPU runs this graph at any size, so only the variants are fitted to sizes.
+  for_each_function(model, runner, [](Function& function, const PassRunner& passes) {
+    passes.show("source", function.graph);
+    optimize(function.graph, passes);
+  });
+  append(notes, check_pins(model, options, absent_pins));
+  for_each_function(model, runner, [&](Function& function, const PassRunner& passes) {
+    arrange_assertions(function.graph, options, passes);
+  });
   const PrecisionPlan plan = plan_functions(model, options);
 
   std::vector<Partitions> partitions;
   Arithmetic arithmetic;
-  for_each_function(model, [&](const Function& function) {
-    partitions.push_back(compile_function(function, options, plan, notes));
+  for_each_function(model, runner, [&](const Function& function, const PassRunner& passes) {
+    partitions.push_back(compile_function(function, options, plan, passes, notes));
     count_arithmetic(function.graph, partitions.back(), plan, arithmetic);
   });
   std::shared_ptr<const Model> optimized;

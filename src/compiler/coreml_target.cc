@@ -1,8 +1,9 @@
 #include <map>
 
-#include "base/require.h"
+#include "base/error.h"
+#include "base/format.h"
 #include "compiler/coreml/float_casts.h"
-#include "compiler/coreml/lower.h"
+#include "compiler/pipeline.h"
 #include "compiler/target.h"
 #include "ir/ops/random.h"
 #include "mil/opset.h"
@@ -79,12 +80,18 @@ class CoreMlTarget final : public Target {
     return offer;
   }
 
-  std::vector<Variant> compile(const Graph& partition, Notes& notes) const override {
-    std::vector<Variant> variants;
+  CompiledPartition compile(const Graph& partition, const PassRunner& passes) const override {
+    CompiledPartition compiled;
+    std::vector<Variant>& variants = compiled.variants;
     for (Sizes& ranges : restrict_to(partition, sizes_)) {
+      // A partition that no size reaches was optimized as it stands, with the whole graph.
       coreml::Lowering lowering =
-          ranges.empty() ? lower(partition) : lower(specialize(partition, ranges));
-      append(notes, lowering.notes);
+          ranges.empty()
+              ? lower_to_core_ml(partition, plan_.of(partition), options_, passes)
+              : lower_for(partition.clone(), ranges,
+                          passes.for_part(format_text("variant{}", variants.size()), partition));
+      if (lowering.reason) return {.reason = std::move(lowering.reason)};
+      append(compiled.notes, lowering.notes);
       mil::Function& function = lowering.function;
       Variant& variant = variants.emplace_back(
           Variant{.sizes = std::move(ranges),
@@ -99,12 +106,17 @@ class CoreMlTarget final : public Target {
       variant.payload = Bytes(std::move(encoded.specification));
       variant.blobs = std::move(encoded.blobs);
     }
-    return variants;
+    return compiled;
   }
 
  private:
-  coreml::Lowering lower(const Graph& graph) const {
-    return coreml::lower(graph, options_, plan_.of(graph));
+  coreml::Lowering lower_for(Graph graph, const Sizes& ranges, const PassRunner& passes) const {
+    const bool has_plan = options_.precision != PrecisionMode::kFp32;
+    const bool changed = fit_to_sizes(graph, ranges, passes, has_plan ? &plan_ : nullptr);
+    std::vector<coreml::NodePrecision> precision = plan_.of(graph);
+    if (changed && has_plan)
+      precision = coreml::amend_precision(graph, std::move(precision), options_);
+    return lower_to_core_ml(graph, precision, options_, passes);
   }
 
   Blockers find_blockers(const Graph& graph) const {
@@ -122,6 +134,7 @@ class CoreMlTarget final : public Target {
     return blockers;
   }
 
+  // Of the graph before it is optimized again, since a cut may keep any two nodes from fusing.
   Blockers find_blockers_by_size() const {
     Blockers all(function_.graph.nodes().size());
     const TracedGraph traced(function_.graph);

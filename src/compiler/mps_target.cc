@@ -1,15 +1,23 @@
+#include "compiler/coreml/precision/rules.h"
+#include "compiler/pipeline.h"
 #include "compiler/target.h"
 #include "runtime/apple/mps_legalize.h"
 
 namespace pippin {
 namespace {
 
+NodeType node_type_of(Node node, const coreml::NodePrecision& planned) {
+  if (planned.float_type == DType::kF32 || !coreml::precision::works_on_floats(node))
+    return NodeType::kFp32;
+  return planned.saturates ? NodeType::kFp16Mask : NodeType::kFp16;
+}
+
 // The delegate builds its graph from the IR for whatever sizes arrive, so its one variant holds
-// only the ports.
+// only the ports and the type of each node.
 class MpsTarget final : public Target {
  public:
-  MpsTarget(const Function& function, Precision precision)
-      : function_(function), precision_(precision) {}
+  MpsTarget(const Function& function, const CompileOptions& options, const PrecisionPlan& plan)
+      : function_(function), options_(options), plan_(plan) {}
 
   Backend backend() const override { return Backend::kMps; }
 
@@ -17,21 +25,30 @@ class MpsTarget final : public Target {
     return {backend(), apple::find_mps_blockers(function_.graph), apple::mps_edge_blocker};
   }
 
-  std::vector<Variant> compile(const Graph& partition, Notes&) const override {
-    return {{.inputs = apple::mps_input_ports(partition, precision_),
-             .outputs = apple::mps_output_ports(partition),
-             .precision = precision_}};
+  CompiledPartition compile(const Graph& partition, const PassRunner& passes) const override {
+    // No trial can run MPSGraph, and the GPU runs fp32 well: fp16 has to be asked for.
+    const std::vector<coreml::NodePrecision> precision =
+        options_.precision == PrecisionMode::kFp16
+            ? plan_.of(partition)
+            : std::vector<coreml::NodePrecision>(partition.nodes().size());
+    show_lowering(partition, precision, passes);
+    std::vector<NodeType> types;
+    for (const Node node : partition.nodes())
+      types.push_back(node_type_of(node, precision[node.id()]));
+    return {.variants = {apple::make_mps_variant(partition, types)}};
   }
 
  private:
   const Function& function_;
-  Precision precision_;
+  const CompileOptions& options_;
+  const PrecisionPlan& plan_;
 };
 
 }  // namespace
 
-std::unique_ptr<Target> make_mps_target(const Function& function, Precision precision) {
-  return std::make_unique<MpsTarget>(function, precision);
+std::unique_ptr<Target> make_mps_target(const Function& function, const CompileOptions& options,
+                                        const PrecisionPlan& plan) {
+  return std::make_unique<MpsTarget>(function, options, plan);
 }
 
 }  // namespace pippin

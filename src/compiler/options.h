@@ -42,6 +42,8 @@ struct CompileOptions {
   bool require_full = false;        // Any fallback to the CPU is an error.
   bool keep_small_partitions = false;
 
+  std::string dump_passes;  // A folder for the graph's text after each pass, or empty.
+
   // The model is an ML Program, whose types are a choice of precision that kAuto keeps.
   bool has_chosen_types = false;
   // For a program that is made to examine another: that one's plan, in place of a new one.

@@ -1,19 +1,12 @@
 #include "compiler/precision_plan.h"
 
-#include "ir/copy.h"
+#include <algorithm>
+#include <unordered_set>
+
+#include "compiler/coreml/precision/rules.h"
 #include "ir/cost.h"
 
 namespace pippin {
-
-Graph with_own_sources(const Graph& graph) {
-  return copy_graph(graph, [](Node node, Values inputs, Builder& b) {
-    const Op op = with_regions(node.op(), [](const Region& region) {
-      return std::make_shared<const Graph>(with_own_sources(*region));
-    });
-    b.set_source(node.source());
-    return b.add_results(op, std::move(inputs));
-  });
-}
 
 void PrecisionPlan::add(const Graph& graph, const CompileOptions& options) {
   if (options.precision == PrecisionMode::kFp32) return;
@@ -37,6 +30,22 @@ std::vector<coreml::NodePrecision> PrecisionPlan::of(const Graph& graph) const {
   std::vector<coreml::NodePrecision> plan;
   for (const Node node : graph.nodes()) plan.push_back(of(node));
   return plan;
+}
+
+bool PrecisionPlan::survives(const Graph& before, const Graph& after) const {
+  using coreml::precision::only_moves;
+  using coreml::precision::works_on_floats;
+  std::unordered_set<const Source*> remaining;
+  bool has_fp16 = false;
+  for (const Node node : after.nodes()) {
+    if (!works_on_floats(node)) continue;
+    remaining.insert(node.source_ref().get());
+    has_fp16 |= of(node).float_type == DType::kF16;
+  }
+  return !has_fp16 || std::ranges::none_of(before.nodes(), [&](Node node) {
+    return works_on_floats(node) && !only_moves(node) && of(node).float_type == DType::kF32 &&
+           !remaining.contains(node.source_ref().get());
+  });
 }
 
 void Arithmetic::add(Node node, DType float_type, const Bindings& sizes) {

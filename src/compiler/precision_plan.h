@@ -5,11 +5,9 @@
 #include <unordered_map>
 
 #include "compiler/coreml/precision.h"
+#include "ir/copy.h"
 
 namespace pippin {
-
-// A copy in which no two nodes share a Source object, so that its address stands for the node.
-Graph with_own_sources(const Graph& graph);
 
 class PrecisionPlan {
  public:
@@ -21,11 +19,15 @@ class PrecisionPlan {
   coreml::NodePrecision of(Node node) const;
   std::vector<coreml::NodePrecision> of(const Graph& graph) const;  // By node id.
 
+  // Whether the plan for `before` still holds for `after`, which passes have made of it. It does
+  // not if a layer in fp32 has been fused into, or merged with, one that may be in fp16.
+  bool survives(const Graph& before, const Graph& after) const;
+
  private:
   std::unordered_map<SourceRef, coreml::NodePrecision> nodes_;
 };
 
-// How much of a graph's arithmetic there is, and how much of it Core ML does in fp16.
+// How much of a graph's arithmetic there is, and how much of it a delegate does in fp16.
 struct Arithmetic {
   double total = 0;
   double in_fp16 = 0;

@@ -2,15 +2,23 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "compiler/options.h"
 #include "compiler/partition.h"
+#include "compiler/pass.h"
 #include "compiler/precision_plan.h"
 #include "compiler/shapes.h"
 
 namespace pippin {
+
+struct CompiledPartition {
+  std::vector<Variant> variants;
+  Notes notes;
+  std::optional<std::string> reason;  // Why the delegate declines it after all.
+};
 
 // It compiles the partitions of one function.
 class Target {
@@ -22,8 +30,8 @@ class Target {
   // What it takes of the function's graph.
   virtual Offer offer() const = 0;
 
-  // The variants of a partition made of nodes that were offered.
-  virtual std::vector<Variant> compile(const Graph& partition, Notes& notes) const = 0;
+  // For a partition made of nodes that were offered.
+  virtual CompiledPartition compile(const Graph& partition, const PassRunner& passes) const = 0;
 };
 
 // The references must outlive the result. Throws if an input needs a size.
@@ -31,6 +39,7 @@ std::unique_ptr<Target> make_coreml_target(const Function& function, std::vector
                                            const CompileOptions& options,
                                            const PrecisionPlan& plan);
 
-std::unique_ptr<Target> make_mps_target(const Function& function, Precision precision);
+std::unique_ptr<Target> make_mps_target(const Function& function, const CompileOptions& options,
+                                        const PrecisionPlan& plan);
 
 }  // namespace pippin

@@ -80,9 +80,12 @@ bool AppOptions::is_empty() const {
          (author + description + license + version).empty();
 }
 
+bool needs_own_lowering(const AppOptions& app, const mil::Package* source) {
+  return source != nullptr || !app.images.empty();
+}
+
 AppPackage compile_for_app(Model model, CompileOptions options, const AppOptions& app,
-                           const mil::Package* source) {
-  if (app.weights) coreml::require_weight_format(*app.weights, options.opset);
+                           const mil::Package* source, const CompiledPackage* plain) {
   require(model.functions.size() == 1 || (app.images.empty() && app.labels.empty()),
           "⟦image⟧ and ⟦labels⟧ need a model with one function, and this has {}",
           model.functions.size());
@@ -99,7 +102,8 @@ AppPackage compile_for_app(Model model, CompileOptions options, const AppOptions
     if (labels[i]) scores[i] = coreml::describe_scores(model.functions[i].graph);
   }
 
-  AppPackage compiled{compile_package(std::move(model), options)};
+  AppPackage compiled{needs_own_lowering(app, source) ? compile_package(std::move(model), options)
+                                                      : *plain};
   mil::Package& package = compiled.package;
   for (const std::string& input : app.images) {
     if (app.picture.bgr || !source || !carried[0].is_image(input))

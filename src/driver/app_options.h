@@ -31,9 +31,13 @@ struct AppPackage : CompiledPackage {
   std::optional<coreml::Compression> compression;
 };
 
+// Whether `compile_for_app` changes the graph, so that the plain package is of no use to it.
+bool needs_own_lowering(const AppOptions& app, const mil::Package* source);
+
 // If `model` was read from a package, the result keeps all of `source` that `app` does not replace.
+// `plain` is `model` compiled with `options`. It may be null if `needs_own_lowering`.
 AppPackage compile_for_app(Model model, CompileOptions options, const AppOptions& app,
-                           const mil::Package* source = nullptr);
+                           const mil::Package* source, const CompiledPackage* plain);
 
 // `source` ready to run, and taking pictures wherever the package that was compiled from it does.
 Program runnable_like(const LoadedModel& source, const LoadedModel& compiled);

@@ -46,16 +46,29 @@ bool calls_for_trial(const CompileOptions& options) {
          (options.precision == PrecisionMode::kAuto && !options.has_chosen_types);
 }
 
+// The options for every compile of this build. They dump nothing, since most are the trial's
+// probes.
+CompileOptions build_options(const LoadedModel& loaded, const CompileRequest& request) {
+  CompileOptions options = options_for(loaded, request.options);
+  options.opset = target_for(loaded, request);
+  options.dump_passes.clear();
+  return options;
+}
+
+CompileOptions with_dump(CompileOptions options, const CompileRequest& request) {
+  options.dump_passes = request.options.dump_passes;
+  return options;
+}
+
 // Compiles, tries the result, and keeps more in fp32 until it passes.
 template <class Compiled>
 Compiled compile_and_try(Compiled (*compile)(Model, const CompileOptions&),
                          const LoadedModel& loaded, const CompileRequest& request,
                          PrecisionReport& report) {
-  CompileOptions& options = report.options = options_for(loaded, request.options);
-  options.opset = target_for(loaded, request);
+  CompileOptions& options = report.options = build_options(loaded, request);
   require(options.precision != PrecisionMode::kMixed || !request.samples.empty(),
           "mixed precision needs sample inputs\n  help: pass real ones with ⟦example_inputs⟧");
-  const auto build = [&] { return compile(model_to_compile(loaded), options); };
+  const auto build = [&] { return compile(model_to_compile(loaded), with_dump(options, request)); };
   Compiled compiled = build();
   if (!calls_for_trial(options)) return compiled;
 
@@ -153,18 +166,25 @@ BuiltPackage build_package(const LoadedModel& loaded, CompileRequest request) {
   return about_file(loaded.path, [&] {
     const AppOptions& app = request.app;
     BuiltPackage built;
-    if (app.weights) coreml::require_weight_format(*app.weights, target_for(loaded, request));
-    CompiledPackage plain = compile_and_try(compile_package, loaded, request, built.precision);
+    const CompileOptions& options = built.precision.options = build_options(loaded, request);
+    if (app.weights) coreml::require_weight_format(*app.weights, options.opset);
+    const mil::Package* source = loaded.package ? &*loaded.package : nullptr;
+
+    // A trial feeds the source's inputs, so it needs the package without pictures.
+    std::optional<CompiledPackage> plain;
+    if (!needs_own_lowering(app, source) || calls_for_trial(options) || app.weights)
+      plain = compile_and_try(compile_package, loaded, request, built.precision);
+
     AppPackage& compiled = built;
-    if (app.is_empty() && loaded.is_source()) {
-      compiled = {std::move(plain)};
+    if (plain && app.is_empty() && loaded.is_source()) {
+      compiled = {std::move(*plain)};
     } else {
-      compiled = compile_for_app(model_to_compile(loaded), built.precision.options, app,
-                                 loaded.package ? &*loaded.package : nullptr);
-      append(compiled.notes, plain.notes);
+      compiled = compile_for_app(model_to_compile(loaded), with_dump(options, request), app, source,
+                                 plain ? &*plain : nullptr);
+      if (plain) append(compiled.notes, plain->notes);
       compiled.notes = without_repeats(compiled.notes);
-      if (app.weights)
-        built.compressed = try_compression(loaded, request, built.precision.options, plain);
+      if (plain && app.weights)
+        built.compressed = try_compression(loaded, request, options, *plain);
     }
     append(built.notes, coreml::describe_state(built.package));
     built.precision.fp16_share = built.arithmetic.fp16_share();

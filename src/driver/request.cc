@@ -32,6 +32,7 @@ CompileOptions compile_options(const CompileSettings& settings) {
   options.cpu_nodes = {settings.cpu_nodes.begin(), settings.cpu_nodes.end()};
   options.require_full = settings.require_full;
   options.keep_small_partitions = settings.keep_small_partitions;
+  options.dump_passes = settings.dump_passes;
   return options;
 }
 

@@ -21,6 +21,7 @@ struct CompileSettings {
   std::vector<std::string> cpu_nodes;
   bool require_full = false;
   bool keep_small_partitions = false;
+  std::string dump_passes;
   int threads = 0;
 
   // For a package.

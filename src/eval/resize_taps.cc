@@ -32,6 +32,10 @@ double nearest(NearestRounding rounding, double position) {
   PIPPIN_UNREACHABLE();
 }
 
+float scale_along(const Resize& op, int axis, int64_t from, int64_t to) {
+  return op.scales.empty() ? static_cast<float>(to) / from : op.scales[axis];
+}
+
 }  // namespace
 
 double interpolation_weight(Interpolation mode, double distance, double cubic_a) {
@@ -45,12 +49,19 @@ bool resamples_axis(const Resize& op, int axis, int64_t from, int64_t to) {
   return from != to || (!op.scales.empty() && op.scales[axis] != 1);
 }
 
+std::optional<std::string> find_resize_fault(const Resize& op, int axis, int64_t from, int64_t to) {
+  if (to == 0 || !resamples_axis(op, axis, from, to)) return std::nullopt;
+  if (from <= 0) return format_text("cannot resize axis {}, which is empty, to {}", axis, to);
+  const float scale = scale_along(op, axis, from, to);
+  if (std::isfinite(scale) && scale * from >= 0.5f && scale * (from + 1) * 2 >= to)
+    return std::nullopt;
+  return format_text("scale {} cannot take axis {} from {} to {}", scale, axis, from, to);
+}
+
 ResizeTaps resize_taps(const Resize& op, int axis, int64_t from, int64_t to) {
   if (to == 0 || !resamples_axis(op, axis, from, to)) return {1, axis_range(0, to), Floats(to, 1)};
-  require(from > 0, "cannot resize axis {}, which is empty, to {}", axis, to);
-  const float scale = op.scales.empty() ? static_cast<float>(to) / from : op.scales[axis];
-  require(std::isfinite(scale) && scale * from >= 0.5f && scale * (from + 1) * 2 >= to,
-          "scale {} cannot take axis {} from {} to {}", scale, axis, from, to);
+  if (const auto fault = find_resize_fault(op, axis, from, to)) throw Error(*fault);
+  const float scale = scale_along(op, axis, from, to);
 
   // Antialiasing stretches the filter over all that one result element covers.
   const double squeeze = op.antialias ? std::min(scale, 1.0f) : 1;

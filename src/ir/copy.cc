@@ -52,6 +52,16 @@ Graph copy_graph_without(const Graph& graph, const std::function<bool(Node)>& is
   });
 }
 
+Graph with_own_sources(const Graph& graph) {
+  return copy_graph(graph, [](Node node, Values inputs, Builder& b) {
+    const Op op = with_regions(node.op(), [](const Region& region) {
+      return std::make_shared<const Graph>(with_own_sources(*region));
+    });
+    b.set_source(node.source());
+    return b.add_results(op, std::move(inputs));
+  });
+}
+
 Op with_regions(const Op& op, const std::function<Region(const Region&)>& update) {
   if (!op.info().binds_dims) return op;  // Every op with regions does.
   Op copy = op.clone();

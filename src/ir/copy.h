@@ -49,6 +49,9 @@ Graph copy_graph(const Graph& graph, const CopyHook& hook);
 // A copy without the nodes that `is_unwanted` picks, which must have no results.
 Graph copy_graph_without(const Graph& graph, const std::function<bool(Node)>& is_unwanted);
 
+// A copy in which no two nodes share a Source object, so that its address stands for the node.
+Graph with_own_sources(const Graph& graph);
+
 // `op` with each of its regions, if it has any, replaced by `update(region)`.
 Op with_regions(const Op& op, const std::function<Region(const Region&)>& update);
 

@@ -4,6 +4,7 @@
 #include "base/require.h"
 #include "ir/graph.h"
 #include "ir/ops/trim_rank.h"
+#include "ir/verify_part.h"
 
 namespace pippin {
 namespace {
@@ -86,6 +87,10 @@ std::string explain_symbols(const Shape& shape, const Bindings& bindings) {
 }  // namespace
 
 void verify(const Graph& graph) { verify_graph(graph, {}); }
+
+void verify_part(const Graph& graph, std::set<std::string> outer_symbols) {
+  verify_graph(graph, std::move(outer_symbols));
+}
 
 void bind_inputs(const Graph& graph, std::span<const Tensor> inputs, Bindings& bindings) {
   require(inputs.size() == graph.inputs().size(), "the model takes {}, not {}",

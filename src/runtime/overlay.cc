@@ -8,7 +8,7 @@ EnumNames enum_names(Backend) {
 }
 
 EnumNames enum_names(Precision) {
-  static constexpr std::string_view kNames[] = {"fp16", "fp32"};
+  static constexpr std::string_view kNames[] = {"fp16", "fp32", "per_node"};
   return kNames;
 }
 

@@ -14,7 +14,8 @@ namespace pippin {
 enum class Backend : uint8_t { kCpu, kCoreMl, kMps };
 EnumNames enum_names(Backend);  // "cpu", "coreml", "mps"
 
-enum class Precision : uint8_t { kFp16, kFp32 };
+// With kPerNode, the payload is a NodeType for each node of the partition's graph.
+enum class Precision : uint8_t { kFp16, kFp32, kPerNode };
 EnumNames enum_names(Precision);
 
 // One input or output as a delegate sees it. The session converts to and from the graph's type,

@@ -4,8 +4,8 @@ import subprocess
 
 from support.cli import PIPPIN
 
-# macOS cannot cap address space.
-CAPS = 'ulimit -v 4000000 2>/dev/null; ulimit -t 20; exec "$@"'
+# macOS cannot cap address space. The caps are for what a user runs, which checks no passes.
+CAPS = 'unset PIPPIN_CHECK_PASSES; ulimit -v 4000000 2>/dev/null; ulimit -t 20; exec "$@"'
 
 
 # Loads, compiles, plans and runs once, on seeded inputs.

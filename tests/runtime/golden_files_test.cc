@@ -155,5 +155,16 @@ TEST(GoldenFiles, KeepAnMpsOverlay) {
   }
 }
 
+TEST(GoldenFiles, KeepThePrecisionOfEachMpsNode) {
+  const Program program = Program::load(path_of("mps_fp16.pippin"));
+  const Graph& partition = program.stages().partitions.at(0).graph;
+  const Graph legal =
+      apple::legalize_for_mps(partition, program.partitions()[0].variants.at(0), {{"n", 2}});
+  std::map<std::string_view, DType> types;
+  for (const Node node : legal.nodes()) types[node.op().name()] = node.result().dtype();
+  EXPECT_EQ(types.at("conv"), DType::kF32);
+  EXPECT_EQ(types.at("relu"), DType::kF16);
+}
+
 }  // namespace
 }  // namespace pippin::test

@@ -10,6 +10,12 @@
 #include "ir/text.h"
 
 namespace pippin::test {
+namespace {
+
+// Every compile in a test checks the graph after each pass.
+[[maybe_unused]] const int kChecksPasses = setenv("PIPPIN_CHECK_PASSES", "1", 1);
+
+}  // namespace
 
 Tensor random_tensor(DType dtype, Ints shape, uint32_t seed) {
   std::mt19937 bits(seed);

@@ -105,9 +105,11 @@ class MilBuilder {
   Var ints(const Ints& values);
 
   // One size as i32[1], and several as i32[n], worked out from the shapes of earlier values.
-  // Throws an Error if those do not decide them.
+  // If those do not decide one, it gives a stand-in, and nothing made from that may be kept.
   Var size(const Dim& size);
   Var sizes(const Shape& sizes);
+  // The reason to decline, if a stand-in has been given since the last call.
+  std::optional<std::string> take_missing_size();
 
   // `x` in the shape that it was computed in, which needs no reshape and has a legal rank.
   Var as_stored(const Var& x);
@@ -162,6 +164,7 @@ class MilBuilder {
   std::unordered_map<std::string, int> emitted_;  // First results, by a key of what was asked.
   std::vector<KnownSize> known_sizes_;
   std::vector<Dim> solving_;
+  std::optional<Dim> missing_size_;
 };
 
 // The shape as MIL declares it, where every symbolic size is just unknown.

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "base/require.h"
+#include "base/error.h"
+#include "base/format.h"
 #include "compiler/coreml/builder.h"
 #include "compiler/coreml/integer_range.h"
 
@@ -40,18 +41,14 @@ std::optional<std::string> find_obstacle_to_listing(const Graph& graph,
 }
 
 // A range never starts at 0: Core ML fails on an empty tensor.
-void declare_ranges(mil::Feature& feature, const NamedValue& input, const Shape& shape,
-                    const std::vector<Ints>& shapes) {
+void declare_ranges(mil::Feature& feature, const Shape& shape, const std::vector<Ints>& shapes) {
   feature.shape.clear();
   for (int axis = 0; axis < shape.rank(); ++axis) {
     mil::Feature::SizeRange range{shape[axis].lower_bound(), shape[axis].upper_bound()};
     if (!shapes.empty()) range = {shapes[0][axis], shapes[0][axis]};
     for (const Ints& sizes : shapes)
       range = {std::min(range.min, sizes[axis]), std::max(range.max, sizes[axis])};
-    require(range.max != Dim::kUnbounded,
-            "Core ML needs an upper bound for {}, on axis {} of input {}\n"
-            "  help: give the input a size or a range with ⟦shapes⟧",
-            shape[axis], axis, quote(input.name));
+    PIPPIN_CHECK(range.max != Dim::kUnbounded);
     range.min = std::max<int64_t>(range.min, 1);
     feature.size_ranges.push_back(range);
     feature.shape.push_back(shapes.empty() ? range.max : shapes[0][axis]);
@@ -100,7 +97,7 @@ Notes describe_interface(const Graph& graph, const std::vector<Bindings>& enumer
     if (!type.shape.is_static()) {
       const std::vector<Ints> shapes = distinct_shapes(type.shape, enumerated);
       if (obstacle || shapes.size() < 2) {
-        declare_ranges(feature, input, type.shape, shapes);
+        declare_ranges(feature, type.shape, shapes);
       } else {
         feature.shape = shapes[0];
         feature.enumerated_shapes = shapes;

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "base/require.h"
+#include "base/format.h"
+#include "base/own_fault.h"
 #include "compiler/coreml/checks.h"
 #include "compiler/coreml/integer_range.h"
 #include "compiler/coreml/interface.h"
@@ -101,6 +102,8 @@ class GraphLowering {
       mil_.output(output_names_[i], outputs[i]);
     }
     checks_.name();
+    if (const Reason missing = mil_.take_missing_size())
+      return {.reason = "Core ML cannot give the outputs their shapes: " + *missing};
     Lowering lowering;
     lowering.sources = mil_.finish(lowering.function);
     checks_.record(lowering.function);
@@ -183,16 +186,13 @@ class GraphLowering {
     // The dry run declines an assertion, so only a package's get here.
     if (node.as<Assert>() && !is_dry_run_) {
       checks_.add(node, values_[node.input(0).id()]);
-      return std::nullopt;
+      return mil_.take_missing_size();
     }
     const NodePrecision& precision = precision_[node.id()];
     const Site site{mil_, node, precision.float_type, is_dry_run_, precision.saturates, values_};
     std::optional<Lowered> lowered = lower_with_empties(site);
-    try {
-      if (!lowered) lowered = lowering_table().lower(site);
-    } catch (const Error& error) {
-      return error.what();
-    }
+    if (!lowered) lowered = lowering_table().lower(site);
+    if (Reason missing = mil_.take_missing_size()) return missing;
     if (lowered->reason) return lowered->reason;
     for (const Value result : node.results()) {
       values_[result.id()] = reshape(lowered->results.at(result.index()), result.shape());
@@ -213,7 +213,7 @@ class GraphLowering {
   std::vector<std::string> output_names_;
 };
 
-std::vector<std::string> find_interface_blockers(const Graph& graph,
+std::vector<std::string> find_interface_blockers(const Graph& graph, bool lists_sizes,
                                                  const CompileOptions& options) {
   std::vector<std::string> faults;
   const auto check = [&](std::string_view role, const NamedValue& edge) {
@@ -226,6 +226,14 @@ std::vector<std::string> find_interface_blockers(const Graph& graph,
   };
   for (const NamedValue& input : graph.inputs()) check("input", input);
   for (const NamedValue& output : graph.outputs()) check("output", output);
+  for (const auto& [name, value] : graph.inputs()) {
+    const Shape shape = feature_type(value.type(), options.opset).shape;
+    for (int axis = 0; axis < shape.rank() && !lists_sizes; ++axis) {
+      if (shape[axis].upper_bound() < Dim::kUnbounded) continue;
+      faults.push_back(format_text("Core ML needs an upper bound for {}, on axis {} of input {}",
+                                   shape[axis], axis, quote(name)));
+    }
+  }
   if (graph.inputs().empty() && options.opset < mil::Opset::kCoreML8) {
     faults.push_back("it has no inputs, which Core ML accepts only from iOS 18");
   }
@@ -233,16 +241,17 @@ std::vector<std::string> find_interface_blockers(const Graph& graph,
   return faults;
 }
 
-void require_no_blockers(const Graph& graph, const CompileOptions& options,
+Reason describe_blockers(const Graph& graph, bool lists_sizes, const CompileOptions& options,
                          const std::vector<Reason>& blockers) {
   constexpr size_t kMostLayersNamed = 8;
   LayerMessages messages;
   for (const Node node : graph.nodes()) {
     if (blockers[node.id()]) messages.add("unsupported", *blockers[node.id()], node);
   }
-  std::vector<std::string> faults = find_interface_blockers(graph, options);
+  std::vector<std::string> faults = find_interface_blockers(graph, lists_sizes, options);
   for (const Diagnostic& line : messages.lines(kMostLayersNamed)) faults.push_back(to_string(line));
-  require(faults.empty(), "Core ML cannot take all of the model:\n  {}", join(faults, "\n  "));
+  if (faults.empty()) return std::nullopt;
+  return "Core ML cannot take all of the model:\n  " + join(faults, "\n  ");
 }
 
 // What is valid, has been reported to fail, and cannot be rewritten.
@@ -308,9 +317,13 @@ Lowering lower(const Graph& graph, const CompileOptions& options,
                const std::vector<NodePrecision>& precision,
                const std::vector<Bindings>& enumerated) {
   GraphLowering nodes(graph, options.opset, precision, false);
-  require_no_blockers(graph, options, nodes.blockers());
+  if (Reason reason = describe_blockers(graph, !enumerated.empty(), options, nodes.blockers()))
+    return {.reason = std::move(reason)};
 
-  Lowering lowering = nodes.finish();
+  Lowering lowering =
+      as_own_fault([] { return std::string("the Core ML lowering of the outputs failed"); },
+                   [&] { return nodes.finish(); });
+  if (lowering.reason) return lowering;
   lowering.notes = describe_interface(graph, enumerated, lowering.function);
   append(lowering.notes, describe_layers(graph, precision));
   return lowering;

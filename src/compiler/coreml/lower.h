@@ -1,4 +1,5 @@
-// From the IR to an ML Program that avoids Core ML's known hazards.
+// From the IR to an ML Program that avoids Core ML's known hazards. What Core ML cannot take
+// is declined with a reason. A lowering that throws is a bug, and ends in an InternalError.
 #pragma once
 
 #include <optional>
@@ -26,10 +27,11 @@ struct Lowering {
   Notes notes;  // Such as the layers kept in fp32, and why.
   // The source of each operation of the function's body; null for a constant.
   std::vector<SourceRef> sources;
+  std::optional<std::string> reason;  // Every blocker, if there are any. The rest is then empty.
 };
 
 // Symbols in the graph's input types become flexible sizes: `enumerated` lists their values, or if
-// it is empty their bounds are the range. Throws one Error listing every blocker, if there are any.
+// it is empty their bounds are the range.
 Lowering lower(const Graph& graph, const CompileOptions& options,
                const std::vector<NodePrecision>& precision,
                const std::vector<Bindings>& enumerated = {});

@@ -79,4 +79,15 @@ std::vector<NodePrecision> plan_precision(const Graph& graph, const CompileOptio
   return std::move(draft.nodes);
 }
 
+std::vector<NodePrecision> amend_precision(const Graph& graph, std::vector<NodePrecision> planned,
+                                           const CompileOptions& options) {
+  Draft draft(graph);
+  draft.nodes = std::move(planned);
+  keep_extreme_values(draft);
+  keep_guarded_values(draft);
+  keep_spoilt_weights(draft);
+  keep_moves_between_kept_nodes(draft, options.precision == PrecisionMode::kAuto);
+  return std::move(draft.nodes);
+}
+
 }  // namespace pippin::coreml

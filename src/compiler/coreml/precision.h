@@ -1,4 +1,4 @@
-// Which nodes of an fp16 program must stay in fp32. The rules are in precision/.
+// Which nodes of an fp16 program must stay in fp32, on any back end. The rules are in precision/.
 #pragma once
 
 #include <string_view>
@@ -6,12 +6,9 @@
 
 #include "compiler/options.h"
 #include "ir/graph.h"
+#include "runtime/node_precision.h"
 
 namespace pippin::coreml {
-
-// What a huge mask fill becomes in fp16. A score and two such masks still add up to a finite
-// number.
-inline constexpr double kHalfMaskFill = 30000;
 
 struct NodePrecision {
   DType float_type = DType::kF32;
@@ -21,5 +18,10 @@ struct NodePrecision {
 
 // By node id. The graph must be a whole function: the rules follow values from end to end.
 std::vector<NodePrecision> plan_precision(const Graph& graph, const CompileOptions& options);
+
+// For a graph that passes have changed since it was planned: also keeps in fp32 what its new
+// constants, and the new places of its layout ops, call for.
+std::vector<NodePrecision> amend_precision(const Graph& graph, std::vector<NodePrecision> planned,
+                                           const CompileOptions& options);
 
 }  // namespace pippin::coreml

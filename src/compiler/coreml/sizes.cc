@@ -2,7 +2,8 @@
 // from such sizes.
 #include <algorithm>
 
-#include "base/require.h"
+#include "base/error.h"
+#include "base/format.h"
 #include "compiler/coreml/tensor_ops.h"
 
 namespace pippin::coreml {
@@ -11,12 +12,27 @@ namespace {
 // Under which the first value that has this size is kept. A model may have a new size per layer.
 std::string key_of(const Dim& size) { return "with size " + to_string(size); }
 
+// Nothing if the expression divides by zero there.
+std::optional<Dim> value_at(const Dim& expression, const Dim& symbol, int64_t value) {
+  try {
+    return expression.substitute({{symbol.name(), value}});
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 Var MilBuilder::size(const Dim& size) {
-  const std::optional<Var> found = find_size(size);
-  if (!found) fail("the size {} does not follow from the shapes of the inputs", size);
-  return *found;
+  if (const std::optional<Var> found = find_size(size)) return *found;
+  if (!missing_size_) missing_size_ = size;
+  return var_of(define({DType::kI32, {1}}, -1));
+}
+
+std::optional<std::string> MilBuilder::take_missing_size() {
+  const std::optional<Dim> size = std::exchange(missing_size_, std::nullopt);
+  if (!size) return std::nullopt;
+  return format_text("the size {} does not follow from the shapes of the inputs", *size);
 }
 
 Var MilBuilder::sizes(const Shape& sizes) {
@@ -35,6 +51,7 @@ Var MilBuilder::sizes(const Shape& sizes) {
 }
 
 void MilBuilder::learn_sizes(int id) {
+  if (missing_size_) return;  // The value may be made from a stand-in.
   const Shape& shape = definitions_[id].type.shape;
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (shape[axis].is_static()) continue;
@@ -106,10 +123,11 @@ std::optional<Var> MilBuilder::solve_size(const Dim& size) {
   for (const KnownSize& known : candidates) {
     Dim offset = 0, factor;
     if (size.is_symbol()) {
-      // Probing away from 0 keeps clear of divisions by it.
-      const Dim once = known.size.substitute({{size.name(), 1}});
-      factor = known.size.substitute({{size.name(), 2}}) - once;
-      offset = once - factor;
+      const std::optional<Dim> once = value_at(known.size, size, 1);
+      const std::optional<Dim> twice = value_at(known.size, size, 2);
+      if (!once || !twice) continue;
+      factor = *twice - *once;
+      offset = *once - factor;
     } else {
       factor = floor_div(known.size, size);
     }

@@ -12,46 +12,62 @@ constexpr int kMaxRounds = 8;
 
 using namespace passes;
 
-constexpr bool (*kRound[])(Graph&) = {
-    remove_identities,
-    merge_duplicates,
-
-    // Before layout ops move, which could split a pattern.
-    recognize_activations,
-    recognize_norms,
-    recognize_attention,
-
-    simplify_reshapes,
-    simplify_transposes,
-    simplify_matmuls,
-    fold_padding,
-    fold_affine,
-    fold_constants,
-};
-
 // Goes round until every pass has seen the graph as it is.
-void settle(Graph& graph) {
-  constexpr int kPasses = std::ssize(kRound);
+bool settle(Graph& graph, const PassRunner& runner) {
+  static const Pass kRound[] = {
+      {"remove_identities", remove_identities},
+      {"merge_duplicates", merge_duplicates},
+
+      // Before layout ops move, which could split a pattern.
+      {"recognize_activations", recognize_activations},
+      {"recognize_norms", recognize_norms},
+      {"recognize_attention", recognize_attention},
+
+      {"simplify_reshapes", simplify_reshapes},
+      {"simplify_transposes", simplify_transposes},
+      {"simplify_matmuls", simplify_matmuls},
+      {"fold_padding", fold_padding},
+      {"fold_affine", fold_affine},
+      {"fold_constants", fold_constants},
+  };
+  constexpr int kPasses = std::size(kRound);
+  bool changed = false;
   for (int turn = 0, idle = 0; turn < kMaxRounds * kPasses && idle < kPasses; ++turn) {
-    idle = kRound[turn % kPasses](graph) ? 0 : idle + 1;
+    idle = runner.run(kRound[turn % kPasses], graph) ? 0 : idle + 1;
+    changed |= idle == 0;
   }
+  return changed;
+}
+
+// Unlike `fold_constants`, this takes branches, and carries sizes that constants decide.
+bool propagate_constants(Graph& graph) {
+  graph = eval::specialize(graph, {});
+  return true;
 }
 
 }  // namespace
 
-void optimize(Graph& graph) {
-  graph.remove_dead_nodes();
-  simplify_matmuls(graph);  // Before folding would copy a weight to transpose it.
-  graph = eval::specialize(graph, {});
+bool optimize(Graph& graph, const PassRunner& runner) {
+  runner.run({"remove_dead_nodes", &Graph::remove_dead_nodes}, graph);
+  // Before folding would copy a weight to transpose it.
+  bool changed = runner.run({"simplify_matmuls", simplify_matmuls}, graph);
+  runner.run({"propagate_constants", propagate_constants}, graph);
 
-  settle(graph);
+  changed |= settle(graph, runner);
   // Last, since a transpose can cancel where a reshape cannot.
-  if (reshape_trivial_transposes(graph)) settle(graph);
+  if (runner.run({"reshape_trivial_transposes", reshape_trivial_transposes}, graph)) {
+    changed = true;
+    settle(graph, runner);
+  }
 
-  rewrite_regions(graph, [](Graph& region) {
-    optimize(region);
-    return true;
-  });
+  const auto optimize_regions = [&](Graph& outer) {
+    return rewrite_regions(outer, [&](Graph& region) {
+      changed |= optimize(region, runner.for_part("region", region));
+      return true;
+    });
+  };
+  runner.run({"optimize_regions", optimize_regions}, graph);
+  return changed;
 }
 
 }  // namespace pippin

@@ -3,7 +3,6 @@
 #include <list>
 
 #include "base/require.h"
-#include "eval/fold.h"
 #include "runtime/apple/delegates.h"
 #include "runtime/apple/foundation.h"
 #include "runtime/apple/mps_api.h"
@@ -130,8 +129,8 @@ class Compiled {
 
 class MpsPartition final : public Executable {
  public:
-  MpsPartition(const Graph& graph, Precision precision)
-      : graph_(graph), precision_(precision), symbols_(mentioned_symbols(graph)) {
+  MpsPartition(const Graph& graph, Variant variant)
+      : graph_(graph), variant_(std::move(variant)), symbols_(mentioned_symbols(graph)) {
     guarded([&] {
       device_ = Retained(find_device());
       const Id queue = object().autorelease(mps().new_queue(device_));
@@ -164,7 +163,7 @@ class MpsPartition final : public Executable {
     if (known != recent_.end()) {
       recent_.splice(recent_.begin(), recent_, known);
     } else {
-      const Graph legal = legalize_for_mps(eval::specialize(graph_, sizes), precision_);
+      const Graph legal = legalize_for_mps(graph_, variant_, sizes);
       recent_.emplace_front(sizes, Compiled(device_, legal));
       if (recent_.size() > kSizesKept) recent_.pop_back();
     }
@@ -172,7 +171,7 @@ class MpsPartition final : public Executable {
   }
 
   const Graph& graph_;
-  const Precision precision_;
+  const Variant variant_;
   const std::set<std::string> symbols_;
   Retained device_;
   Retained queue_;
@@ -198,7 +197,7 @@ class MpsDelegate final : public Delegate {
 
   std::unique_ptr<Executable> load(const Graph& graph, const Variant& variant) const override {
     if (const auto reason = unavailable_reason()) throw Error(*reason);
-    return std::make_unique<MpsPartition>(graph, variant.precision);
+    return std::make_unique<MpsPartition>(graph, variant);
   }
 };
 

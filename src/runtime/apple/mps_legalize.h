@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "runtime/node_precision.h"
 #include "runtime/overlay.h"
 
 namespace pippin::apple {
@@ -16,11 +17,12 @@ namespace pippin::apple {
 std::vector<std::optional<std::string>> find_mps_blockers(const Graph& graph);
 
 std::optional<std::string> mps_edge_blocker(const TensorType& type);
-std::vector<Port> mps_input_ports(const Graph& graph, Precision precision);
-std::vector<Port> mps_output_ports(const Graph& graph);
 
-// The graph must be static. The result has the ports' types and shapes, only f32, f16, i32 and
-// bool, and no empty tensor. Throws, naming the node, on a blocker.
-Graph legalize_for_mps(const Graph& graph, Precision precision);
+// The variant of a partition whose nodes, by id, are to work in these types.
+Variant make_mps_variant(const Graph& graph, const std::vector<NodeType>& types);
+
+// `sizes` must make the graph static. The result has the ports' types and shapes, only f32, f16,
+// i32 and bool, and no empty tensor. Throws, naming the node, if these sizes make a blocker of it.
+Graph legalize_for_mps(const Graph& graph, const Variant& variant, const Bindings& sizes);
 
 }  // namespace pippin::apple

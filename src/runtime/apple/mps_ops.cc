@@ -4,22 +4,35 @@
 #include <cmath>
 #include <numbers>
 
-#include "base/require.h"
+#include "base/format.h"
+#include "base/own_fault.h"
 #include "eval/evaluate.h"
 #include "eval/resize_taps.h"
-#include "ir/compose/arithmetic.h"
 #include "ir/compose/shapes.h"
 #include "ir/ops/index.h"
 #include "ir/ops/matmul.h"
 #include "ir/ops/norm.h"
 #include "ir/ops/window.h"
 #include "runtime/apple/mps_api.h"
+#include "runtime/apple/mps_legalize.h"
 
 namespace pippin::apple {
 namespace {
 
 constexpr int64_t kMaxConvChannels = 1 << 16;
+constexpr int64_t kMaxResizeTaps = 1 << 12;  // Each is a few nodes.
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+MpsForm declined(std::string reason) {
+  MpsForm form;
+  form.reason = std::move(reason);
+  return form;
+}
+
+// For a value inside a node's form, which may be far larger than its inputs and its result.
+std::optional<std::string> find_size_blocker(const Shape& shape) {
+  return mps_edge_blocker({DType::kF32, Shape{shape.element_count()}});
+}
 
 class Ops {
  public:
@@ -27,22 +40,20 @@ class Ops {
       : b_(b), node_(node), inputs_(inputs), x_{b, inputs.at(0)}, shape_(node.result().shape()) {}
 
   template <class... OpTypes>
-  Value add_one_of() {
-    Value result;
+  MpsForm add_one_of() {
+    MpsForm result;
     const auto try_as = [&](const auto* op) {
       if (op) result = add(*op);
       return op != nullptr;
     };
-    if (!(try_as(node_.as<OpTypes>()) || ...)) decline();
+    if (!(try_as(node_.as<OpTypes>()) || ...)) return decline();
     return result;
   }
 
  private:
-  [[noreturn]] void decline() const {
-    fail("Pippin has no MPSGraph form for {} on {}", node_.op().name(), node_.input(0).type());
-  }
-  void decline_unless(bool condition) const {
-    if (!condition) decline();
+  MpsForm decline() const {
+    return declined(format_text("Pippin has no MPSGraph form for {} on {}", node_.op().name(),
+                                node_.input(0).type()));
   }
   bool has_static_sizes() const {
     return x_.value.shape().is_static() && node_.op().symbols().empty();
@@ -57,10 +68,11 @@ class Ops {
     return high == kInfinity ? x : x.apply(BinaryKind::kMin, high);
   }
 
-  Value add(const Unary& op) {
+  MpsForm add(const Unary& op) {
     using enum UnaryKind;
     const Term x = x_;
-    decline_unless(op.kind == kNot ? x.value.dtype() == DType::kBool : is_float(x.value.dtype()));
+    if (op.kind == kNot ? x.value.dtype() != DType::kBool : !is_float(x.value.dtype()))
+      return decline();
     if (mps().unary.contains(op.kind)) return unchanged();
     switch (op.kind) {
       case kRsqrt: return x.apply(kSqrt).apply(kReciprocal);
@@ -77,32 +89,31 @@ class Ops {
       case kElu: return (x < 0).select((x.apply(kExp) - 1) * op.alpha, x);
       case kSoftplus:
         return x.apply(kRelu) + (x.apply(kAbs).apply(kNeg).apply(kExp) + 1).apply(kLog);
-      default: decline();
+      default: return decline();
     }
   }
 
-  Value add(const Binary& op) {
+  static bool takes(BinaryKind kind, DType dtype) {
+    using enum BinaryKind;
+    if (kind == kAnd || kind == kOr || kind == kXor) return dtype == DType::kBool;
+    if (is_comparison(kind)) return dtype != DType::kBool;
+    // An int64 is held in 32 bits, which its sum may not fit.
+    return is_float(dtype) ||
+           (dtype == DType::kI32 && (kind == kAdd || kind == kSub || kind == kMul));
+  }
+
+  MpsForm add(const Binary& op) {
     using enum BinaryKind;
     const DType dtype = node_.input(0).dtype();
     if (op.kind == kPRelu && is_float(dtype)) return (x_ < 0).select(x_ * inputs_[1], x_);
-    if (op.kind == kAnd || op.kind == kOr || op.kind == kXor) {
-      decline_unless(dtype == DType::kBool);
-    } else if (is_comparison(op.kind)) {
-      decline_unless(dtype != DType::kBool);
-    } else if (!is_float(dtype)) {
-      // An int64 is held in 32 bits, which its sum may not fit.
-      decline_unless(dtype == DType::kI32 &&
-                     (op.kind == kAdd || op.kind == kSub || op.kind == kMul));
-    }
-    decline_unless(mps().binary.contains(op.kind));
-    return unchanged();
+    return takes(op.kind, dtype) && mps().binary.contains(op.kind) ? unchanged() : decline();
   }
 
-  Value add(const Cast& op) {
+  MpsForm add(const Cast& op) {
     const DType from = x_.value.dtype();
     if (op.to == DType::kBool) return from == op.to ? x_ : x_.apply(BinaryKind::kNotEqual, 0);
     // MPSGraph does not say what a float out of an integer's range becomes.
-    if (is_integer(op.to)) decline_unless(!is_float(from));
+    if (is_integer(op.to) && is_float(from)) return decline();
     if (is_integer(op.to)) return x_.cast(DType::kI32);
     if (is_float(from) && op.to == DType::kF32) return x_;
     return x_.cast(from == DType::kBool || op.to == DType::kF16 ? DType::kF16 : DType::kF32);
@@ -110,18 +121,18 @@ class Ops {
 
   // Layout
 
-  Value add(const Select&) { return unchanged(); }
-  Value add(const Reshape&) { return b_.reshape(x_, shape_); }
-  Value add(const Transpose& op) { return b_.transpose(x_, op.perm); }
-  Value add(const Broadcast&) { return b_.broadcast(x_, shape_); }
-  Value add(const Concat&) { return unchanged(); }
+  MpsForm add(const Select&) { return unchanged(); }
+  MpsForm add(const Reshape&) { return b_.reshape(x_, shape_); }
+  MpsForm add(const Transpose& op) { return b_.transpose(x_, op.perm); }
+  MpsForm add(const Broadcast&) { return b_.broadcast(x_, shape_); }
+  MpsForm add(const Concat&) { return unchanged(); }
 
   Value take_positions(Value x, int axis, const Tensor& positions) {
     return b_.add(Gather{axis}, x, b_.constant(positions.cast(DType::kI32)));
   }
   static Tensor list_of(const Ints& values) { return Tensor::of({std::ssize(values)}, values); }
 
-  Value add(const Slice& op) {
+  MpsForm add(const Slice& op) {
     if (std::all_of(op.steps.begin(), op.steps.end(), [](int64_t step) { return step > 0; })) {
       return shape_.empty() ? x_ : unchanged();
     }
@@ -148,7 +159,7 @@ class Ops {
     return parts.size() == 1 ? x : b_.add(Concat{axis}, parts);
   }
 
-  Value add(const Pad& op) {
+  MpsForm add(const Pad& op) {
     if (!has_static_sizes()) return {};
     Value x = x_;
     for (int axis = 0; axis < x.rank(); ++axis) {
@@ -165,7 +176,7 @@ class Ops {
     return x;
   }
 
-  Value add(const Gather& op) {
+  MpsForm add(const Gather& op) {
     const Dim& size = x_.value.dim(op.axis);
     if (!size.is_static()) return {};
     const Term given = term(b_.reshape(inputs_[1], Shape{inputs_[1].shape().element_count()}));
@@ -174,14 +185,17 @@ class Ops {
   }
 
   // The taps are those of the CPU, so no mode rests on MPSGraph's own formulas.
-  Value add(const Resize& op) {
+  MpsForm add(const Resize& op) {
     if (!has_static_sizes()) return {};
     Value x = x_;
     for (int axis = 0; axis < x.rank(); ++axis) {
       const int64_t from = x.dim(axis).value();
       const int64_t to = shape_[axis].value();
       if (!eval::resamples_axis(op, axis, from, to)) continue;
+      if (auto fault = eval::find_resize_fault(op, axis, from, to)) return declined(*fault);
+      if (auto blocker = find_size_blocker(x.shape().with(axis, to))) return declined(*blocker);
       const eval::ResizeTaps taps = eval::resize_taps(op, axis, from, to);
+      if (taps.width > kMaxResizeTaps) return decline();
       const auto tap = [&](const Tensor& all, int64_t t) {
         return strided_copy(all, {to}, {taps.width}, t);
       };
@@ -206,19 +220,19 @@ class Ops {
     return term(axes.empty() ? x : b_.add(Reduce{kind, axes, true}, x));
   }
 
-  Value add(const Reduce& op) {
-    decline_unless(is_float(x_.value.dtype()));
+  MpsForm add(const Reduce& op) {
+    if (!is_float(x_.value.dtype())) return decline();
     return b_.reshape(reduce(x_, op.kind, op.axes), shape_);
   }
 
-  Value add(const Softmax& op) {
+  MpsForm add(const Softmax& op) {
     if (op.kind == SoftmaxKind::kSoftmax) return unchanged();
     const Term shifted = x_ - reduce(x_, ReduceKind::kMax, {op.axis});
     const Term total = reduce(shifted.apply(UnaryKind::kExp), ReduceKind::kSum, {op.axis});
     return shifted - total.apply(UnaryKind::kLog);
   }
 
-  Value add(const LayerNorm& op) {
+  MpsForm add(const LayerNorm& op) {
     const Ints axes = axis_range(op.axis, x_.value.rank());
     const Term x = x_.cast(DType::kF32);  // The squares overflow fp16.
     const Term centred = x - reduce(x, ReduceKind::kMean, axes);
@@ -229,31 +243,41 @@ class Ops {
 
   // Matrix products
 
-  Value multiply(Value left, Value right, bool transpose_right) {
-    decline_unless(is_float(left.dtype()));
+  MpsForm multiply(Value left, Value right, bool transpose_right) {
+    if (!is_float(left.dtype())) return decline();
     if (transpose_right) right = swap_axes(b_, right, -1, -2);
     const auto batch_of = [](Value x) { return x.shape().before(x.rank() - 2); };
     const Shape batch = broadcast_shapes(batch_of(left), batch_of(right));
+    const Shape shape = concat(batch, Shape{left.dim(-2), right.dim(-1)});
+    if (auto blocker = find_size_blocker(shape)) return declined(*blocker);
+    if (right.rank() == 2)
+      return b_.reshape(b_.add(MatMul{}, flatten(b_, left, 0, -2), right), shape);
+    for (const Value x : {left, right}) {
+      if (auto blocker = find_size_blocker(concat(batch, x.shape().from(x.rank() - 2))))
+        return declined(*blocker);
+    }
     const auto stacked = [&](Value x) {
       const Shape matrix = x.shape().from(x.rank() - 2);
       return b_.reshape(b_.broadcast(x, concat(batch, matrix)),
                         matrix.inserting(0, batch.element_count()));
     };
-    const Value product = right.rank() == 2 ? b_.add(MatMul{}, flatten(b_, left, 0, -2), right)
-                                            : b_.add(MatMul{}, stacked(left), stacked(right));
-    return b_.reshape(product, concat(batch, Shape{left.dim(-2), right.dim(-1)}));
+    return b_.reshape(b_.add(MatMul{}, stacked(left), stacked(right)), shape);
   }
 
-  Value add(const MatMul& op) { return multiply(x_, inputs_[1], op.transpose_b); }
+  MpsForm add(const MatMul& op) { return multiply(x_, inputs_[1], op.transpose_b); }
 
-  Value add(const Linear& op) {
+  MpsForm add(const Linear& op) {
     const Value rows = x_.value.rank() == 1 ? unsqueeze(b_, x_, {0}) : x_;
-    return b_.reshape(term(multiply(rows, inputs_[1], !op.transposed)) + inputs_[2], shape_);
+    MpsForm product = multiply(rows, inputs_[1], !op.transposed);
+    if (product.reason) return product;
+    return b_.reshape(term(product.result) + inputs_[2], shape_);
   }
 
-  Value add(const Attention& op) {
+  MpsForm add(const Attention& op) {
     const bool has_mask = inputs_.size() == 4;
-    Term scores = term(multiply(x_ * op.scale, inputs_[1], true));
+    MpsForm product = multiply(x_ * op.scale, inputs_[1], true);
+    if (product.reason) return product;
+    Term scores = term(product.result);
     const int last = scores.value.rank() - 1;
     if (has_mask) scores.value = scores + inputs_[3];
     if (op.causal) {
@@ -278,8 +302,7 @@ class Ops {
 
   Value planar(Value x) { return x.rank() == 3 ? unsqueeze(b_, x, {2}) : x; }
 
-  Window planar(Window window) const {
-    decline_unless(window.rank() <= 2);
+  static Window planar(Window window) {
     if (window.rank() == 2) return window;
     return {{1, window.strides[0]},
             {1, window.dilations[0]},
@@ -287,11 +310,16 @@ class Ops {
             window.pads_after.inserting(0, 0)};
   }
 
+  std::optional<MpsForm> decline_convolution(const Window& window) const {
+    if (window.rank() > 2) return decline();
+    if (shape_[1].lower_bound() <= kMaxConvChannels) return std::nullopt;
+    return declined(
+        format_text("MPSGraph's convolutions have at most {} output channels", kMaxConvChannels));
+  }
+
   // MPSGraph's convolutions have no bias: the one given here is never read.
   template <class ConvOp>
   Value convolve(const ConvOp& op) {
-    require(shape_[1].lower_bound() <= kMaxConvChannels,
-            "MPSGraph's convolutions have at most {} output channels", kMaxConvChannels);
     return b_.add(op, planar(x_), planar(inputs_[1]), inputs_[2]);
   }
 
@@ -299,9 +327,13 @@ class Ops {
     return b_.reshape(term(x) + along_axis(b_, inputs_[2], 1, 4), shape_);
   }
 
-  Value add(const Conv& op) { return with_bias(convolve(Conv{planar(op.window), op.groups})); }
+  MpsForm add(const Conv& op) {
+    if (const auto refusal = decline_convolution(op.window)) return *refusal;
+    return with_bias(convolve(Conv{planar(op.window), op.groups}));
+  }
 
-  Value add(const ConvTranspose& op) {
+  MpsForm add(const ConvTranspose& op) {
+    if (const auto refusal = decline_convolution(op.window)) return *refusal;
     const Window window = planar(op.window);
     if (!has_static_sizes()) return {};
     const Window unpadded{window.strides, window.dilations, Shape(2, 0), Shape(2, 0)};
@@ -316,8 +348,8 @@ class Ops {
     return with_bias(x);
   }
 
-  Value add(const Pool& op) {
-    decline_unless(op.kind != PoolKind::kMaxIndex);
+  MpsForm add(const Pool& op) {
+    if (op.kind == PoolKind::kMaxIndex || op.window.rank() > 2) return decline();
     Pool plain = op;
     plain.window = planar(op.window);
     plain.ceil_mode = false;
@@ -330,8 +362,8 @@ class Ops {
       const Dim reach =
           (count - 1) * window.strides[i] + (plain.kernel[i] - 1) * window.dilations[i] + 1;
       const Dim after = max(reach - window.pads_before[i] - x.dim(2 + i), window.pads_after[i]);
-      decline_unless(after == window.pads_after[i] || op.kind == PoolKind::kMax ||
-                     !op.count_padding);
+      if (after != window.pads_after[i] && op.kind != PoolKind::kMax && op.count_padding)
+        return decline();
       window.pads_after[i] = after;
     }
     return b_.reshape(b_.add(plain, x), shape_);
@@ -346,11 +378,14 @@ class Ops {
 
 }  // namespace
 
-Value add_mps_ops(Builder& b, Node node, const Values& inputs) {
-  return Ops(b, node, inputs)
-      .add_one_of<Unary, Binary, Cast, Select, Reshape, Transpose, Broadcast, Concat, Slice, Pad,
-                  Gather, Resize, Reduce, Softmax, LayerNorm, MatMul, Linear, Attention, Conv,
-                  ConvTranspose, Pool>();
+MpsForm add_mps_ops(Builder& b, Node node, const Values& inputs) {
+  const auto add = [&] {
+    return Ops(b, node, inputs)
+        .add_one_of<Unary, Binary, Cast, Select, Reshape, Transpose, Broadcast, Concat, Slice, Pad,
+                    Gather, Resize, Reduce, Softmax, LayerNorm, MatMul, Linear, Attention, Conv,
+                    ConvTranspose, Pool>();
+  };
+  return as_own_fault([&] { return format_text("the MPSGraph lowering of {} failed", node); }, add);
 }
 
 }  // namespace pippin::apple

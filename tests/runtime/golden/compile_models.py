@@ -48,6 +48,7 @@ def compile_scorer(folder):
     }
     model = onnx.parser.parse_model(SCORER)
     model.graph.initializer.extend(onnx.numpy_helper.from_array(x, k) for k, x in weights.items())
+    next(n for n in model.graph.node if n.op_type == "Conv").name = "features"
     onnx.helper.set_model_props(model, {"purpose": "golden file"})
     onnx.save(model, folder / "scorer.onnx")
     image = random.standard_normal((2, 2, 4, 4)).astype(np.float32)
@@ -57,6 +58,8 @@ def compile_scorer(folder):
     common += ["--cpu-ops", "Erf", "--keep-small-partitions"]
     compile_once("coreml.pippin", *common, "--shape", "offset=1", "--shape", "offset=2..8")
     compile_once("mps.pippin", *common, "--backend", "mps,cpu", "--precision", "fp32")
+    planned = ["--backend", "mps,cpu", "--precision", "fp16", "--fp32-layers", "features"]
+    compile_once("mps_fp16.pippin", *common, *planned)
 
 
 def compile_accumulator(folder):

@@ -193,6 +193,13 @@ Var resize_flexible_axis(const ResizedAxis& resized, const Var& x) {
 }
 
 Lowered lower_resize(const Resize& op, const Site& site) {
+  for (int axis = 0; axis < site.shape().rank(); ++axis) {
+    const Dim& from = site.node.input(0).dim(axis);
+    const Dim& to = site.shape()[axis];
+    if (!from.is_static() || !to.is_static()) continue;
+    if (const auto fault = eval::find_resize_fault(op, axis, from.value(), to.value()))
+      return decline("{}", *fault);
+  }
   Var x = site.input(0);
   int remaining = x.rank();
   if (const std::optional<Var> resized = resize_natively(op, x)) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/own_fault.h"
 #include "compiler/coreml/precision.h"
 
 namespace pippin::coreml {
@@ -43,7 +44,8 @@ Var Site::input(int index) const {
 Lowered LoweringTable::lower(const Site& site) const {
   const auto entry = entries_.find(site.node.op().info().name);
   if (entry == entries_.end()) return decline("Core ML has no form of {}", site.node.op().name());
-  return entry->second(site);
+  return as_own_fault([&] { return format_text("the Core ML lowering of {} failed", site.node); },
+                      [&] { return entry->second(site); });
 }
 
 const LoweringTable& lowering_table() {

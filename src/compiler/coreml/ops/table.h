@@ -56,6 +56,7 @@ class LoweringTable {
     entries_[T::kName] = [lower](const Site& site) { return lower(*site.node.as<T>(), site); };
   }
 
+  // A lowering gives results or declines. If it throws, this throws an InternalError.
   Lowered lower(const Site& site) const;
 
  private:

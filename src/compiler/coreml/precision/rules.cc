@@ -1,6 +1,7 @@
 #include "compiler/coreml/precision/rules.h"
 
 #include "eval/peak.h"
+#include "ir/ops/core.h"
 #include "ir/ops/matmul.h"
 #include "ir/ops/norm.h"
 #include "ir/ops/recurrent.h"
@@ -37,6 +38,10 @@ void Draft::keep(Node node, std::string_view reason) {
 }
 
 bool makes_floats(Node node) { return node.result_count() > 0 && is_float(node.result().dtype()); }
+
+bool works_on_floats(Node node) {
+  return !is_any<Input, Constant>(node) && (makes_floats(node) || !float_data(node).empty());
+}
 
 bool is_elementwise(Node node) { return is_any<Unary, Binary, Select, Cast>(node); }
 

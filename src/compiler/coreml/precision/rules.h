@@ -51,6 +51,7 @@ class Draft {
 };
 
 bool makes_floats(Node node);
+bool works_on_floats(Node node);  // It computes a float, or reads one that is not constant.
 bool is_elementwise(Node node);
 bool is_bounded(Node node);    // Its result has an ordinary size, whatever the input's.
 bool only_moves(Node node);    // It moves elements, or changes their float type.
