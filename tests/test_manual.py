@@ -239,6 +239,13 @@ def test_c_and_cpp_compile(language, tmp_path):
     subprocess.run([*compiler, "-fsyntax-only", "-Werror", *folders, source], check=True)
 
 
+def test_the_architecture_names_only_sources_that_exist():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    paths = re.findall(r"`(?:src/)?([\w/]+\.(?:cc|h))`", page)
+    assert paths
+    assert [path for path in paths if not (ROOT / "src" / path).exists()] == []
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text()), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
