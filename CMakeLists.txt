@@ -39,8 +39,8 @@ include(cmake/Install.cmake)
 if(NOT PIPPIN_RUNTIME_ONLY)
   pippin_layer(io USES base LINKS pippin_stb pippin_yaml pippin_zlib)
   target_link_libraries(pippin_io PUBLIC pippin_json pippin_protozero)  # Its headers name them.
-  # Its small functions run for every field of a model, and -O1 does not inline them.
-  set_source_files_properties(src/io/protobuf.cc PROPERTIES
+  # Their small functions run for every field of a model, and -O1 does not inline them.
+  set_source_files_properties(src/io/json.cc src/io/protobuf.cc PROPERTIES
                               COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
   pippin_layer(mil USES io)
   pippin_layer(frontends USES eval mil LINKS pippin_flatbuffers)

@@ -14,22 +14,20 @@
 namespace pippin {
 namespace {
 
-constexpr std::align_val_t kAlignment{64};
-
 struct AlignedDelete {
-  void operator()(std::byte* memory) const { ::operator delete(memory, kAlignment); }
+  std::align_val_t alignment{};
+  void operator()(std::byte* memory) const { ::operator delete(memory, alignment); }
 };
 using AlignedMemory = std::unique_ptr<std::byte, AlignedDelete>;
 
+// Faulting in small pages costs more than filling them, so a large tensor starts on a huge page.
 AlignedMemory allocate(int64_t bytes) {
-  AlignedMemory memory(static_cast<std::byte*>(::operator new(bytes, kAlignment)));
+  constexpr int64_t kCacheLine = 64, kHugePage = 2 << 20;
+  const std::align_val_t alignment{
+      static_cast<size_t>(bytes >= kHugePage ? kHugePage : kCacheLine)};
+  AlignedMemory memory(static_cast<std::byte*>(::operator new(bytes, alignment)), {alignment});
 #if defined(MADV_HUGEPAGE)
-  // Faulting in small pages costs more than filling them.
-  constexpr int64_t kHugePage = 2 << 20;
-  const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(memory.get()) % kHugePage);
-  if (const int64_t whole = (bytes - lead) / kHugePage * kHugePage; whole > 0) {
-    madvise(memory.get() + lead, whole, MADV_HUGEPAGE);
-  }
+  if (bytes >= kHugePage) madvise(memory.get(), bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 #endif
   return memory;
 }

@@ -18,6 +18,29 @@ void pack_rows(const Panels& panels, int64_t panel, Rows rows, int64_t first, in
   }
 }
 
+// `count` elements as f32: where they lie if they are stored so, and otherwise in `room`.
+const float* read_floats(const Tensor& weight, int64_t first, int64_t count, float* room) {
+  const bool is_aligned = reinterpret_cast<uintptr_t>(weight.stored_bytes()) % sizeof(float) == 0;
+  if (weight.stored_dtype() == DType::kF32 && is_aligned)
+    return reinterpret_cast<const float*>(weight.stored_bytes()) + first;
+  weight.read(first, count, DType::kF32, room);
+  return room;
+}
+
+// `count` rows of `length`, as f32 and with their taps moved first. `buffer` is used as needed.
+const float* read_weight_rows(const Kernels& kernels, const Tensor& weight, int64_t first,
+                              int64_t count, int64_t length, int64_t taps,
+                              std::vector<float>& buffer) {
+  buffer.resize(std::max<size_t>(buffer.size(), (count + 1) * length));
+  if (taps == 1) return read_floats(weight, first * length, count * length, buffer.data());
+  float* room = buffer.data() + count * length;
+  for (int64_t row = 0; row < count; ++row) {
+    kernels.transpose({read_floats(weight, (first + row) * length, length, room), taps},
+                      {buffer.data() + row * length, length / taps, taps, length / taps});
+  }
+  return buffer.data();
+}
+
 Tensor pack_constant(Planner& planner, const Tensor& weight, const Panels& panels,
                      const WeightLayout& layout, WeightCache& cache) {
   constexpr int64_t kBand = 32;  // Rows that are read at once from a depth-first weight.
@@ -36,10 +59,8 @@ Tensor pack_constant(Planner& planner, const Tensor& weight, const Panels& panel
         pack_rows(panels, panel, {rows, panels.columns}, first, count, packed);
       }
     } else {
-      const float* columns =
-          read_weight_rows(kernels, weight, batch * panels.columns + panels.first_column(part),
-                           panels.columns_in(part), panels.depth, layout.taps, buffers[thread]);
-      pack_columns(kernels, panels, part, {columns, panels.depth}, packed + panels.offset(part));
+      pack_weight_columns(kernels, weight, batch * panels.columns, layout.taps, panels, part,
+                          buffers[thread], packed + panels.offset(part));
     }
   });
   return result.reshaped({layout.batches, panels.size()});
@@ -62,21 +83,19 @@ void pack_columns(const Kernels& kernels, const Panels& panels, int64_t panel, R
   kernels.transpose(columns, {out, width, panels.depth, used});
 }
 
-const float* read_weight_rows(const Kernels& kernels, const Tensor& weight, int64_t first,
-                              int64_t count, int64_t length, int64_t taps,
-                              std::vector<float>& buffer) {
-  buffer.resize(std::max<size_t>(buffer.size(), (count + 1) * length));
-  if (taps == 1) {
-    weight.read(first * length, count * length, DType::kF32, buffer.data());
-    return buffer.data();
+void pack_weight_columns(const Kernels& kernels, const Tensor& weight, int64_t first_row,
+                         int64_t taps, const Panels& panels, int64_t panel,
+                         std::vector<float>& buffer, float* out) {
+  constexpr int64_t kBand = 16;  // It fills whole cache lines, and stays in the cache meanwhile.
+  const int64_t used = panels.columns_in(panel), width = panels.padded_width(panel);
+  if (used < width) std::fill_n(out, panels.depth * width, 0.0f);
+  for (int64_t done = 0; done < used; done += kBand) {
+    const int64_t first = first_row + panels.first_column(panel) + done;
+    const int64_t count = std::min(kBand, used - done);
+    const float* columns =
+        read_weight_rows(kernels, weight, first, count, panels.depth, taps, buffer);
+    kernels.transpose({columns, panels.depth}, {out + done, width, panels.depth, count});
   }
-  float* stored = buffer.data() + count * length;
-  for (int64_t row = 0; row < count; ++row) {
-    weight.read((first + row) * length, length, DType::kF32, stored);
-    kernels.transpose({stored, taps},
-                      {buffer.data() + row * length, length / taps, taps, length / taps});
-  }
-  return buffer.data();
 }
 
 View pack_operand(Planner& planner, const View& matrices, const Panels& panels) {

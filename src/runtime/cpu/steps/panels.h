@@ -54,10 +54,10 @@ struct WeightLayout {
 // As [batches, panels.size()]. A constant is packed now, and anything else by a step.
 View pack_weight(Planner& planner, Value weight, const Panels& panels, const WeightLayout& layout);
 
-// Reads `count` rows of `length` from a weight, widened to f32 and with their taps moved first.
-// `buffer` is used as needed.
-const float* read_weight_rows(const Kernels& kernels, const Tensor& weight, int64_t first,
-                              int64_t count, int64_t length, int64_t taps,
-                              std::vector<float>& buffer);
+// Packs one panel of a weight whose rows, from `first_row` on, are the columns. They are widened to
+// f32, and their taps are moved first. `buffer` is used as needed.
+void pack_weight_columns(const Kernels& kernels, const Tensor& weight, int64_t first_row,
+                         int64_t taps, const Panels& panels, int64_t panel,
+                         std::vector<float>& buffer, float* out);
 
 }  // namespace pippin::cpu

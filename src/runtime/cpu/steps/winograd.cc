@@ -101,14 +101,12 @@ Tensor transform_weights(Planner& planner, const Tiling& tiling, const Tensor& w
   const Tensor result = cache.allocate(panels.size());
   std::vector<std::vector<float>> read(planner.threads()), packed(planner.threads());
   planner.pool().parallel_for(panels.count, [&](int64_t panel, int thread) {
-    const float* columns =
-        read_weight_rows(planner.kernels(), weight, plain.first_column(panel),
-                         plain.columns_in(panel), plain.depth, taps, read[thread]);
     const int64_t tap_floats = channels * plain.padded_width(panel);
     packed[thread].resize((taps + 1) * tap_floats);
     float* zero_tap = packed[thread].data() + taps * tap_floats;  // Fills up the last pieces.
     std::fill_n(zero_tap, tap_floats, 0.0f);
-    pack_columns(planner.kernels(), plain, panel, {columns, plain.depth}, packed[thread].data());
+    pack_weight_columns(planner.kernels(), weight, 0, taps, plain, panel, read[thread],
+                        packed[thread].data());
 
     float* to = result.mutable_data<float>().data() + panels.offset(panel);
     for (int64_t piece = 0; piece < tiling.pieces(); ++piece, to += tap_floats) {
