@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/diagnostic.h"
 #include "ir/graph.h"
 #include "mil/program.h"
 

@@ -67,7 +67,7 @@ CoreMlDelegate read_coreml_delegate(const Bytes& payload, const ExecutorchProgra
   const auto file = delegate.files.find("metadata.json");
   require(file != delegate.files.end(), "the Core ML delegate has no metadata.json");
   Json names = Json::parse(file->second.view());
-  if (!delegate.function.empty()) names = names["methods"][delegate.function.c_str()];
+  if (!delegate.function.empty()) names = names["methods"][delegate.function];
   delegate.input_names = names.texts_or_empty("inputNames");
   delegate.output_names = names.texts_or_empty("outputNames");
   return delegate;
