@@ -72,7 +72,8 @@ def tested_onnx_models(folder):
     import onnx
 
     spy = folder / "pippin"
-    spy.write_text(f'#!/bin/sh\ncp "$2" "{folder}/$$.onnx"\nexec "{PIPPIN}" "$@"\n')
+    keep = f'case "$2" in *.onnx) cp "$2" "{folder}/$$.onnx" ;; esac'
+    spy.write_text(f'#!/bin/sh\n{keep}\nexec "{PIPPIN}" "$@"\n')
     spy.chmod(0o755)
     tests = [f"tests/frontends/onnx/test_{name}.py" for name in ["operators", "control_flow"]]
     command = [sys.executable, "-m", "pytest", "-q", *tests]
