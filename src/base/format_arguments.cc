@@ -1,4 +1,5 @@
 #define FMT_HEADER_ONLY
+#define FMT_STATIC_THOUSANDS_SEPARATOR ','  // Without it, an app carries the code for locales.
 #include <fmt/format.h>
 
 #include "base/format.h"
