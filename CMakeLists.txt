@@ -26,7 +26,8 @@ set_source_files_properties(src/base/version.cc PROPERTIES
                             COMPILE_DEFINITIONS PIPPIN_VERSION="${PROJECT_VERSION}")
 pippin_layer(ir USES base)
 pippin_layer(eval HOT USES ir)
-pippin_layer(runtime HOT USES eval LINKS pippin_highway pippin_flatbuffers ${CMAKE_DL_LIBS})
+pippin_layer(runtime HOT GROUPS cpu USES eval
+             LINKS pippin_highway pippin_flatbuffers ${CMAKE_DL_LIBS})
 pippin_schema(runtime runtime/file/program)
 if(APPLE)
   set_source_files_properties(src/runtime/apple/guard.m PROPERTIES
@@ -43,8 +44,9 @@ if(NOT PIPPIN_RUNTIME_ONLY)
   set_source_files_properties(src/io/json.cc src/io/protobuf.cc PROPERTIES
                               COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
   pippin_layer(mil USES io)
-  pippin_layer(frontends USES eval mil LINKS pippin_flatbuffers)
-  pippin_layer(compiler USES runtime mil)
+  pippin_layer(frontends GROUPS coreml coreml/network onnx torch torch/aten torch/executorch
+               USES eval mil LINKS pippin_flatbuffers)
+  pippin_layer(compiler GROUPS coreml USES runtime mil)
   pippin_layer(driver USES compiler frontends)
   pippin_layer(diagnose USES driver)
   pippin_layer(present USES diagnose)

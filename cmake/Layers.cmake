@@ -18,26 +18,27 @@ function(pippin_check_layer name)
   target_sources(pippin_${name} PRIVATE ${name}.checked)
 endfunction()
 
-# Compiles each folder of a target's sources as one file, since most of a file's time goes to the
-# headers and templates that it shares with its neighbours. So private names must differ within a
-# folder. A source with compile options of its own stays apart.
-function(pippin_compile_by_folder target)
-  get_target_property(sources ${target} SOURCES)
-  foreach(source IN LISTS sources)
-    cmake_path(GET source PARENT_PATH folder)
-    cmake_path(GET folder FILENAME group)
-    set_source_files_properties(${source} PROPERTIES UNITY_GROUP "${group}")
+# Compiles a layer's sources as one file, since most of a file's time goes to the headers and
+# templates that it shares with its neighbours. Each of the folders given is a group of its own.
+# Private names must differ within a group. A source with compile options of its own stays apart.
+function(pippin_compile_in_groups name)
+  get_target_property(sources pippin_${name} SOURCES)
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})
+  foreach(folder IN LISTS ARGN)
+    file(GLOB_RECURSE sources ${PROJECT_SOURCE_DIR}/src/${name}/${folder}/*.cc)
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
   endforeach()
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  set_target_properties(pippin_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 endfunction()
 
-# pippin_layer(NAME [HOT] [USES layers...] [LINKS libraries...])
+# pippin_layer(NAME [HOT] [GROUPS folders...] [USES layers...] [LINKS libraries...])
 # Makes the static library pippin_NAME from src/NAME.
 function(pippin_layer name)
-  cmake_parse_arguments(ARG "HOT" "" "USES;LINKS" ${ARGN})
+  cmake_parse_arguments(ARG "HOT" "" "GROUPS;USES;LINKS" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cc)
   add_library(pippin_${name} STATIC ${sources})
-  pippin_compile_by_folder(pippin_${name})
+  pippin_compile_in_groups(${name} ${ARG_GROUPS})
   pippin_check_layer(${name} ${ARG_USES})
   list(TRANSFORM ARG_USES PREPEND pippin_)
   target_link_libraries(pippin_${name} PUBLIC ${ARG_USES} PRIVATE pippin_fmt ${ARG_LINKS})

@@ -58,7 +58,7 @@ def fingerprint(source: Path, flags: list[str]) -> str:
 
 
 def flags_by_source() -> dict[Path, list[str]]:
-    """The build compiles a folder's sources as one file, and each is checked alone."""
+    """The build compiles sources in groups, and each is checked alone."""
     flags = {}
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         file, words = Path(entry["file"]), shlex.split(entry["command"])

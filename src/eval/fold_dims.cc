@@ -58,14 +58,15 @@ MaybeDim apply_elementwise(const Op& op, const Shape& operands) {
 
 // All the known elements in one list, and for each input a tensor of positions in that list.
 // Running a reference kernel on the positions shows where each element goes.
-struct Elements {
+struct KnownElements {
   Shape dims;
   Tensors positions;
 
   Shape at(const Tensor& places) const { return permuted(dims, places.to_ints()); }
 };
 
-std::optional<Shape> fold_elementwise(const Op& op, const Elements& known, const Shape& shape) {
+std::optional<Shape> fold_elementwise(const Op& op, const KnownElements& known,
+                                      const Shape& shape) {
   std::vector<Shape> spread;
   for (const Tensor& positions : known.positions) {
     spread.push_back(known.at(evaluate(Broadcast{shape}, {&positions, 1})[0]));
@@ -92,7 +93,7 @@ std::optional<Shape> fold_whole_reduction(ReduceKind kind, const Shape& dims) {
   return Shape{total};
 }
 
-std::optional<Shape> fold_elements(const Op& op, const Values& inputs, Elements known,
+std::optional<Shape> fold_elements(const Op& op, const Values& inputs, KnownElements known,
                                    const Shape& shape) {
   if (op.as<Unary>() || op.as<Binary>() || op.as<Select>() || op.as<Cast>()) {
     return fold_elementwise(op, known, shape);
@@ -122,7 +123,7 @@ std::optional<Value> fold_dims(const Op& op, const Values& inputs, const TensorT
       result.shape.element_count().value() > kMaxElements || !op.symbols().empty()) {
     return std::nullopt;
   }
-  Elements known;
+  KnownElements known;
   for (const Value input : inputs) {
     const std::optional<Shape> dims = known_dims(input);
     if (!dims) return std::nullopt;

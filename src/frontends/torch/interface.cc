@@ -11,7 +11,7 @@
 namespace pippin::torch {
 namespace {
 
-constexpr int kMaxDepth = 64;
+constexpr int kMaxStructureDepth = 64;
 
 // Dicts and output classes list their keys; a dataclass then lists its fields that are None.
 std::optional<std::vector<std::string>> read_keys(std::optional<Json> context) {
@@ -26,7 +26,8 @@ std::optional<std::vector<std::string>> read_keys(std::optional<Json> context) {
 }
 
 Structure read_tree(const Json& json, const FieldNames& named_tuples, int depth) {
-  require(depth <= kMaxDepth, "inputs or outputs are nested over {} deep", kMaxDepth);
+  require(depth <= kMaxStructureDepth, "inputs or outputs are nested over {} deep",
+          kMaxStructureDepth);
   Structure node;
   const std::string type = json.text_or_empty("type");
   if (type.empty()) return node;
