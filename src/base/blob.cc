@@ -46,20 +46,8 @@ uint64_t packed_size(int64_t count, DType dtype, int packed_bits) {
 }
 
 std::string pack_bits(const Tensor& tensor, int bits) {
-  const Tensor elements = tensor.cast(DType::kU8);
-  std::string packed;
-  uint32_t pending = 0;
-  int pending_bits = 0;
-  for (const uint8_t element : elements.data<uint8_t>()) {
-    pending |= (element & ((1u << bits) - 1)) << pending_bits;
-    pending_bits += bits;
-    if (pending_bits < 8) continue;
-    packed += static_cast<char>(pending);
-    pending >>= 8;
-    pending_bits -= 8;
-  }
-  if (pending_bits > 0) packed += static_cast<char>(pending);
-  return packed;
+  const Tensor bytes = tensor.dtype() == DType::kI8 ? tensor : tensor.cast(DType::kU8);
+  return std::string(bytes.packed(bits).stored_data());
 }
 
 std::vector<uint64_t> blob_offsets(std::span<const Blob> blobs) {

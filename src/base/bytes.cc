@@ -9,6 +9,7 @@
 
 #include "base/input_guard.h"
 #include "base/mapped_pages.h"
+#include "base/packed_bits.h"
 #include "base/require.h"
 
 namespace pippin {
@@ -60,6 +61,15 @@ Tensor Bytes::as_tensor(DType dtype, Ints shape) const {
     return Tensor::view(DType::kU8, std::move(shape), data(), owner_).cast(DType::kBool);
   }
   return Tensor::view(dtype, std::move(shape), data(), owner_);
+}
+
+Tensor Bytes::as_packed_tensor(DType dtype, Ints shape, int bits) const {
+  require((dtype == DType::kI8 || dtype == DType::kU8) && 1 <= bits && bits <= 8,
+          "{} elements cannot be packed in {} bits", dtype, bits);
+  const int64_t needed = packed_bytes(element_count(shape), bits);
+  require(size() == needed, "{}{} in {} bits needs {} bytes, but there are {}", dtype, shape, bits,
+          needed, size());
+  return Tensor::packed_view(dtype, std::move(shape), bits, data(), owner_);
 }
 
 }  // namespace pippin

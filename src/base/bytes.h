@@ -36,6 +36,7 @@ class Bytes {
 
   // These bytes as a tensor, without a copy. Throws unless the size is exactly right.
   Tensor as_tensor(DType dtype, Ints shape) const;
+  Tensor as_packed_tensor(DType dtype, Ints shape, int bits) const;
 
  private:
   Bytes(std::string_view view, std::shared_ptr<const void> owner);

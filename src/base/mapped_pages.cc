@@ -218,7 +218,7 @@ std::shared_ptr<const void> map_pages(int descriptor, size_t size, const std::st
 void release_mapped_pages(const Tensor& tensor) {
   constexpr size_t kWorthACall = 1 << 16;
   const std::byte* start = tensor.stored_bytes();
-  const size_t size = tensor.size() * size_of(tensor.stored_dtype());
+  const size_t size = tensor.stored_data().size();
   if (size < kWorthACall || !mappings().holding(start, size)) return;
   const size_t into_page = reinterpret_cast<uintptr_t>(start) % sysconf(_SC_PAGESIZE);
   madvise(const_cast<std::byte*>(start - into_page), into_page + size, MADV_DONTNEED);

@@ -138,10 +138,7 @@ void FileWriter::write(std::string_view bytes) {
 
 void FileWriter::write(const Tensor& tensor, DType as) {
   const size_t size = size_of(as);
-  if (tensor.stored_dtype() == as) {
-    write({reinterpret_cast<const char*>(tensor.stored_bytes()), tensor.size() * size});
-    return;
-  }
+  if (tensor.is_stored_as(as)) return write(tensor.stored_data());
   constexpr int64_t kPiece = 1 << 16;
   std::string piece(std::min(kPiece, tensor.size()) * size, '\0');
   for (int64_t first = 0; first < tensor.size(); first += kPiece) {

@@ -82,6 +82,13 @@ Tensor strided_copy(const Tensor& source, Ints shape, const Ints& strides, int64
   require(stays_inside(source.size(), shape, strides, offset),
           "shape {} with strides {} and offset {} reaches outside the {} that are stored", shape,
           strides, offset, count_of(source.size(), "element"));
+  if (const int bits = source.packed_bits()) {
+    const Tensor whole = Tensor::empty(source.stored_dtype(), source.shape());
+    source.read(0, source.size(), whole.dtype(), whole.mutable_bytes());
+    return strided_copy(whole, std::move(shape), strides, offset)
+        .packed(bits)
+        .widened(source.dtype());
+  }
   const int size = size_of(source.stored_dtype());
   const std::vector<Axis> axes = merged_axes(shape, strides, size);
   const Tensor result = Tensor::empty(source.stored_dtype(), std::move(shape));

@@ -9,6 +9,7 @@
 #include <new>
 
 #include "base/convert.h"
+#include "base/packed_bits.h"
 #include "base/require.h"
 
 namespace pippin {
@@ -37,18 +38,37 @@ AlignedMemory allocate(int64_t bytes) {
 struct Tensor::Storage {
   DType dtype;
   DType stored_dtype;
+  int packed_bits = 0;
   int64_t count;
   const std::byte* stored;
   std::shared_ptr<const void> owner;
   AlignedMemory memory;  // The stored elements if they are our own, else the proper copy.
   std::once_flag copied;
 
+  void read(int64_t first, int64_t length, DType as, void* destination) const {
+    if (packed_bits == 0) {
+      return convert_elements(stored + first * size_of(stored_dtype), stored_dtype, destination, as,
+                              length);
+    }
+    const bool is_signed = stored_dtype == DType::kI8;
+    auto* to = static_cast<uint8_t*>(destination);
+    if (as == stored_dtype)
+      return unpack_elements(stored, packed_bits, is_signed, first, length, to);
+    constexpr int64_t kPiece = 1024;
+    for (int64_t done = 0; done < length; done += kPiece) {
+      uint8_t piece[kPiece];
+      const int64_t size = std::min(kPiece, length - done);
+      unpack_elements(stored, packed_bits, is_signed, first + done, size, piece);
+      convert_elements(piece, stored_dtype, to + done * size_of(as), as, size);
+    }
+  }
+
   const std::byte* elements() {
     const bool aligned = reinterpret_cast<uintptr_t>(stored) % size_of(dtype) == 0;
-    if (aligned && stored_dtype == dtype) return stored;
+    if (aligned && stored_dtype == dtype && packed_bits == 0) return stored;
     std::call_once(copied, [&] {
       memory = allocate(count * size_of(dtype));
-      convert_elements(stored, stored_dtype, memory.get(), dtype, count);
+      read(0, count, dtype, memory.get());
     });
     return memory.get();
   }
@@ -69,6 +89,14 @@ Tensor Tensor::view(DType dtype, Ints shape, const void* data, std::shared_ptr<c
   storage->stored = static_cast<const std::byte*>(data);
   storage->owner = std::move(owner);
   return {std::move(storage), std::move(shape)};
+}
+
+Tensor Tensor::packed_view(DType dtype, Ints shape, int bits, const void* data,
+                           std::shared_ptr<const void> owner) {
+  PIPPIN_CHECK((dtype == DType::kI8 || dtype == DType::kU8) && 1 <= bits && bits <= 8);
+  Tensor tensor = view(dtype, std::move(shape), data, std::move(owner));
+  tensor.state_->storage->packed_bits = bits % 8;
+  return tensor;
 }
 
 Tensor Tensor::empty(DType dtype, Ints shape) {
@@ -99,6 +127,13 @@ const std::byte* Tensor::bytes() const { return state_->storage->elements(); }
 std::byte* Tensor::mutable_bytes() const { return const_cast<std::byte*>(bytes()); }
 const std::byte* Tensor::stored_bytes() const { return state_->storage->stored; }
 DType Tensor::stored_dtype() const { return state_->storage->stored_dtype; }
+int Tensor::packed_bits() const { return state_->storage->packed_bits; }
+
+std::string_view Tensor::stored_data() const {
+  const int bits = packed_bits() ? packed_bits() : 8 * size_of(stored_dtype());
+  return {reinterpret_cast<const char*>(stored_bytes()),
+          static_cast<size_t>(packed_bytes(size(), bits))};
+}
 
 bool Tensor::is_unique() const {
   return state_.use_count() == 1 && state_->storage.use_count() == 1 &&
@@ -107,8 +142,7 @@ bool Tensor::is_unique() const {
 
 void Tensor::read(int64_t first, int64_t count, DType as, void* destination) const {
   PIPPIN_CHECK(first >= 0 && count >= 0 && first + count <= size());
-  convert_elements(stored_bytes() + first * size_of(stored_dtype()), stored_dtype(), destination,
-                   as, count);
+  state_->storage->read(first, count, as, destination);
 }
 
 double Tensor::at(int64_t index) const {
@@ -145,7 +179,17 @@ Tensor Tensor::widened(DType to) const {
   if (to == dtype()) return *this;
   Tensor result = view(stored_dtype(), shape(), stored_bytes(), state_->storage);
   result.state_->storage->dtype = to;
+  result.state_->storage->packed_bits = packed_bits();
   return result;
+}
+
+Tensor Tensor::packed(int bits) const {
+  if (bits % 8 == packed_bits()) return *this;
+  const Tensor whole = is_stored_as(dtype()) ? *this : clone();
+  const Tensor room = empty(DType::kU8, {packed_bytes(size(), bits)});
+  pack_elements(reinterpret_cast<const uint8_t*>(whole.bytes()), size(), bits,
+                room.mutable_bytes());
+  return packed_view(dtype(), shape(), bits, room.bytes(), room.state_->storage);
 }
 
 std::string to_string(const Tensor& tensor) {
@@ -155,11 +199,10 @@ std::string to_string(const Tensor& tensor) {
 bool identical(const Tensor& a, const Tensor& b) {
   if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
   if (a.size() == 0) return true;
-  if (a.stored_dtype() != b.stored_dtype()) {
+  if (a.stored_dtype() != b.stored_dtype() || a.packed_bits() != b.packed_bits()) {
     return std::memcmp(a.bytes(), b.bytes(), a.byte_size()) == 0;
   }
-  return a.stored_bytes() == b.stored_bytes() ||
-         std::memcmp(a.stored_bytes(), b.stored_bytes(), a.size() * size_of(a.stored_dtype())) == 0;
+  return a.stored_bytes() == b.stored_bytes() || a.stored_data() == b.stored_data();
 }
 
 namespace {

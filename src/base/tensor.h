@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/dtype.h"
@@ -13,8 +14,9 @@ namespace pippin {
 
 // A dense row-major array. Copies are cheap, never allocate, and share the elements.
 //
-// A tensor may stand for bytes in a mapped file that are misaligned, or narrower than its type.
-// `read` converts straight from those bytes; `data` makes one proper copy when first asked.
+// A tensor may stand for bytes in a mapped file that are misaligned, narrower than its type, or
+// packed to a few bits each. `read` converts straight from those bytes; `data` makes one proper
+// copy when first asked, and keeps it.
 class Tensor {
  public:
   Tensor() = default;  // Holds nothing: `defined()` is false.
@@ -26,6 +28,10 @@ class Tensor {
   // Borrows `data`. `owner`, if any, is kept alive for as long as the elements are in use.
   static Tensor view(DType dtype, Ints shape, const void* data,
                      std::shared_ptr<const void> owner = nullptr);
+
+  // The same, for i8 or u8 elements of 1 to 8 bits, packed as base/packed_bits.h says.
+  static Tensor packed_view(DType dtype, Ints shape, int bits, const void* data,
+                            std::shared_ptr<const void> owner);
 
   template <class T>
   static Tensor of(Ints shape, const std::vector<T>& values) {
@@ -68,6 +74,12 @@ class Tensor {
   // also identifies the elements: it is the same for every reshaped or widened copy.
   const std::byte* stored_bytes() const;
   DType stored_dtype() const;
+  int packed_bits() const;               // From 1 to 7, or 0 if the elements are whole bytes.
+  std::string_view stored_data() const;  // All of the stored bytes.
+  bool is_stored_as(DType dtype) const { return stored_dtype() == dtype && packed_bits() == 0; }
+
+  // An i8 or u8 tensor whose elements fit in `bits`, stored in that many.
+  Tensor packed(int bits) const;
 
   // Whether this owns its elements and nothing else refers to them, so they can be overwritten.
   bool is_unique() const;

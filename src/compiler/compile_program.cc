@@ -142,9 +142,7 @@ uint64_t fingerprint(const Variant& variant) {
     const DType stored = source.stored_dtype();
     hash = hash_bytes(format_text("{}{}{}{}", stored, source.shape(), blob.permutation, blob.dtype),
                       hash);
-    hash = hash_bytes({reinterpret_cast<const char*>(source.stored_bytes()),
-                       static_cast<size_t>(source.size() * size_of(stored))},
-                      hash);
+    hash = hash_bytes(source.stored_data(), hash);
   }
   return hash;
 }

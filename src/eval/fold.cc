@@ -10,6 +10,7 @@
 #include "ir/ops/core.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/layout.h"
+#include "ir/ops/quantize.h"
 #include "ir/ops/random.h"
 #include "ir/ops/trim_rank.h"
 #include "ir/rewrite.h"
@@ -39,8 +40,8 @@ Values take_branch(const If& op, const Values& inputs, Builder& b) {
 std::optional<Tensors> evaluate_constants(const Op& op, const Values& inputs, const Types& results,
                                           bool small_only) {
   const bool binds = op.info().binds_dims;
-  if (op.as<Dequantize>() || op.as<BindDims>() || op.as<If>() || op.as<Loop>() || op.as<Random>() ||
-      (!binds && !op.symbols().empty())) {
+  if (op.as<Dequantize>() || op.as<Depalettize>() || op.as<BindDims>() || op.as<If>() ||
+      op.as<Loop>() || op.as<Random>() || (!binds && !op.symbols().empty())) {
     return std::nullopt;
   }
   Tensors operands;

@@ -9,7 +9,7 @@ namespace pippin::eval {
 
 // A Folder. It does shape arithmetic on Dims, takes the branch of a decided If, turns empty results
 // into constants, and evaluates an op on constants unless the result is much larger than they are.
-// Dequantize is left alone.
+// Dequantize and Depalettize are left alone.
 std::optional<Values> fold(const Op& op, const Values& inputs, Builder& builder);
 
 // The same, but it evaluates only small tensors, so that a front end never touches the weights.

@@ -10,6 +10,7 @@
 #include "ir/ops/layout.h"
 #include "ir/ops/matmul.h"
 #include "ir/ops/norm.h"
+#include "ir/ops/quantize.h"
 #include "ir/ops/random.h"
 #include "ir/ops/recurrent.h"
 #include "ir/ops/reduce.h"
@@ -25,7 +26,7 @@ namespace {
 OpList all_ops() {
   OpList ops;
   add_ops<Input, Constant, DimTensor, BindDims, Iota, Assert>(ops);
-  add_ops<Unary, Binary, Select, Cast, Quantize, Dequantize>(ops);
+  add_ops<Unary, Binary, Select, Cast, Quantize, Dequantize, Depalettize>(ops);
   add_ops<Reshape, Transpose, Broadcast, Concat, Slice, SliceUpdate, Pad>(ops);
   add_ops<Gather, GatherElements, GatherNd, ScatterElements, ScatterNd, NonZero>(ops);
   add_ops<Reduce, ArgReduce, Cumulative, TopK>(ops);

@@ -3,6 +3,7 @@
 //   dim n: 1..512                     bounds of a symbol; optional
 //   input x: f32[n,3]
 //   w = f32[3] {1, 2.5, -inf}         a constant; {7} fills it, {random 1} draws from a seed
+//   q = i4[2] {-8, 7}                 a constant of i8 or u8, packed to 1 to 7 bits
 //   y = mul(x, w) @ "layer1"          with the source's name
 //   values, indices = top_k(y, k=2, axis=1)
 //   output z = add(y, f32[] {1})      constants may be written in place

@@ -171,8 +171,23 @@ class Parser {
     return result;
   }
 
+  // The width that a type such as "i4" or "u6" packs its elements to; 0 for any other word.
+  static int packed_width(std::string_view word) {
+    const bool packs = word.size() == 2 && (word[0] == 'i' || word[0] == 'u');
+    return packs && '1' <= word[1] && word[1] <= '7' ? word[1] - '0' : 0;
+  }
+
   Tensor tensor() {
-    const TensorType declared = type();
+    const int bits = packed_width(scanner_.peek_word().word);
+    if (bits == 0) return elements(type());
+    TensorType declared{scanner_.name()[0] == 'i' ? DType::kI8 : DType::kU8};
+    read(&declared.shape);
+    const Tensor whole = elements(declared), packed = whole.packed(bits);
+    require(identical(whole, packed.clone()), "an element does not fit in {} bits", bits);
+    return packed;
+  }
+
+  Tensor elements(const TensorType& declared) {
     require(declared.shape.is_static(), "a constant cannot be {}", declared);
     const Ints shape = declared.shape.to_ints();
     const int64_t count = element_count(shape);

@@ -19,6 +19,12 @@ std::string element_text(const Tensor& tensor, int64_t index) {
   return is_float(tensor.dtype()) ? as(float{}) : as(int64_t{});
 }
 
+std::string stored_type(const Tensor& tensor) {
+  if (tensor.packed_bits() == 0 || size_of(tensor.dtype()) > 1) return to_string(tensor);
+  return format_text("{}{}{}", is_unsigned(tensor.dtype()) ? "u" : "i", tensor.packed_bits(),
+                     tensor.shape());
+}
+
 class Printer {
  public:
   Printer(const Graph& graph, const TextOptions& options, std::string indent)
@@ -85,7 +91,8 @@ class Printer {
       if (!*value) return "";
       return format_text("{{\n{}{}}}", Printer(**value, options_, indent_ + "  ").print(), indent_);
     } else if constexpr (std::is_same_v<T, Tensor>) {
-      return value->defined() ? format_text("{} {{{}}}", *value, elements(*value)) : "";
+      return value->defined() ? format_text("{} {{{}}}", stored_type(*value), elements(*value))
+                              : "";
     } else {
       return format_text("{}", *value);
     }

@@ -7,6 +7,7 @@
 #include "ir/ops/control.h"
 #include "ir/ops/matmul.h"
 #include "ir/ops/norm.h"
+#include "ir/ops/quantize.h"
 #include "ir/ops/reduce.h"
 #include "ir/ops/window.h"
 

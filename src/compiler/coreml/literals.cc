@@ -18,13 +18,13 @@ std::string identity_of(const mil::Literal& literal) {
   constexpr int64_t kLargestComparedConstant = 16;
   if (literal.type.kind == mil::Type::Kind::kString) return "'" + literal.strings[0];
   const Tensor& tensor = literal.tensor;
-  std::string key = format_text("{}{}{}{}", literal.type.dtype, literal.type.shape,
-                                literal.permutation, tensor.stored_dtype());
+  std::string key =
+      format_text("{}{}{}{}/{}/{}", literal.type.dtype, literal.type.shape, literal.permutation,
+                  tensor.stored_dtype(), tensor.packed_bits(), literal.type.packed_bits);
   if (tensor.size() > kLargestComparedConstant) {
     return key + format_text("@{}", static_cast<const void*>(tensor.stored_bytes()));
   }
-  return key.append(reinterpret_cast<const char*>(tensor.stored_bytes()),
-                    tensor.size() * size_of(tensor.stored_dtype()));
+  return key.append(tensor.stored_data());
 }
 
 std::optional<int> channel_axis(const Ints& shape) {

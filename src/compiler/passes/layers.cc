@@ -9,6 +9,7 @@
 #include "ir/ops/layout.h"
 #include "ir/ops/matmul.h"
 #include "ir/ops/norm.h"
+#include "ir/ops/quantize.h"
 #include "ir/ops/window.h"
 #include "ir/rewrite.h"
 
@@ -46,7 +47,9 @@ Replacement simplify_matmul(const MatMul& op, Node node, Builder& b) {
 
 Replacement simplify_linear(const Linear& op, Node node, Builder& b) {
   const Value weight = swapped_matrices(node.input(1));
-  return weight ? b.add(Linear{!op.transposed}, node.input(0), weight, node.input(2)) : kKeep;
+  return weight ? b.add(Linear{!op.transposed, op.may_round_input}, node.input(0), weight,
+                        node.input(2))
+                : kKeep;
 }
 
 // How a layer's channels lie in its result and in its weight.

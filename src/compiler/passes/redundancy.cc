@@ -17,8 +17,7 @@ namespace {
 uint64_t hash_ends(const Tensor& tensor) {
   uint64_t hash = static_cast<uint64_t>(tensor.dtype());
   for (const int64_t size : tensor.shape()) hash = hash_combine(hash, size);
-  const std::string_view bytes(reinterpret_cast<const char*>(tensor.stored_bytes()),
-                               tensor.size() * size_of(tensor.stored_dtype()));
+  const std::string_view bytes = tensor.stored_data();
   const size_t end = std::min<size_t>(bytes.size(), 256);
   return hash_bytes(bytes.substr(bytes.size() - end), hash_bytes(bytes.substr(0, end), hash));
 }

@@ -6,6 +6,7 @@
 
 #include "compiler/coreml/precision/rules.h"
 #include "ir/ops/core.h"
+#include "ir/ops/quantize.h"
 #include "ir/ops/reduce.h"
 
 namespace pippin {

@@ -12,6 +12,7 @@
 #include "frontends/coreml/import.h"
 #include "ir/cost.h"
 #include "ir/ops/core.h"
+#include "ir/ops/quantize.h"
 #include "mil/package.h"
 #include "runtime/stages.h"
 

@@ -9,6 +9,7 @@
 #include "eval/kernels/walk.h"
 #include "eval/kernels/wide.h"
 #include "ir/ops/bitcast.h"
+#include "ir/ops/quantize.h"
 
 namespace pippin::eval {
 namespace {
@@ -306,8 +307,22 @@ void quantize(const Quantize&, const Tensor& x, const Tensor& scale, const Tenso
   });
 }
 
-void dequantize(const Dequantize&, const Tensor& x, const Tensor& scale, const Tensor& zero,
-                Tensor& y) {
+// A parameter of each block, repeated for each of the block's elements.
+Tensor repeated_in_blocks(Tensor parameter, const Ints& block, const Ints& shape) {
+  const int added = static_cast<int>(shape.size()) - parameter.rank();
+  for (int axis = 0; axis < parameter.rank() && !block.empty(); ++axis) {
+    if (parameter.shape()[axis] == 1 || block[added + axis] == 1) continue;
+    Ints owners = axis_range(0, shape[added + axis]);
+    for (int64_t& owner : owners) owner /= block[added + axis];
+    parameter = taken_along(parameter, axis, owners);
+  }
+  return parameter;
+}
+
+void dequantize(const Dequantize& op, const Tensor& x, const Tensor& block_scales,
+                const Tensor& block_zeros, Tensor& y) {
+  const Tensor scale = repeated_in_blocks(block_scales, op.block, x.shape());
+  const Tensor zero = repeated_in_blocks(block_zeros, op.block, x.shape());
   with_float_type(y.dtype(), [&]<class T>(T) {
     const Elements<T> in(x), scales(scale), zeros(zero);
     const Result<T> out(y);
@@ -317,6 +332,26 @@ void dequantize(const Dequantize&, const Tensor& x, const Tensor& scale, const T
       }
     }
   });
+}
+
+void depalettize(const Depalettize& op, const Tensor& indices, const Tensor& palettes, Tensor& y) {
+  const Ints &shape = indices.shape(), strides = dense_strides(palettes.shape());
+  const int64_t entries = palettes.shape().end()[-2], width = palettes.shape().back();
+  const Tensor codes = indices.clone();  // A packed tensor would keep its unpacked copy.
+  Ints offsets(y.size());
+  for (int64_t position = 0; position < y.size(); ++position) {
+    int64_t rest = position, source = 0, source_stride = 1;
+    for (int axis = y.rank() - 1; axis >= 0; rest /= y.shape()[axis--]) {
+      int64_t index = rest % y.shape()[axis];
+      if (axis == op.vector_axis) offsets[position] += std::exchange(index, index / width) % width;
+      offsets[position] += index / (shape[axis] / palettes.shape()[axis]) * strides[axis];
+      source += index * std::exchange(source_stride, source_stride * shape[axis]);
+    }
+    const int entry = codes.data<uint8_t>()[source];
+    if (entry >= entries) fail("index {} is outside a palette of {} entries", entry, entries);
+    offsets[position] += entry * width;
+  }
+  copy_runs(palettes, offsets, 1, y);
 }
 
 }  // namespace
@@ -329,6 +364,7 @@ void add_elementwise_kernels(KernelTable& table) {
   table.add<bitcast>();
   table.add<quantize>();
   table.add<dequantize>();
+  table.add<depalettize>();
 }
 
 }  // namespace pippin::eval

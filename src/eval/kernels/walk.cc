@@ -29,7 +29,7 @@ auto row_copier(int element_size) {
 
 // A weight in a mapped file may be misaligned, which copying bytes does not mind.
 const std::byte* bytes_to_copy(const Tensor& tensor) {
-  return tensor.stored_dtype() == tensor.dtype() ? tensor.stored_bytes() : tensor.bytes();
+  return tensor.is_stored_as(tensor.dtype()) ? tensor.stored_bytes() : tensor.bytes();
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "frontends/coreml/call.h"
 #include "ir/compose/shapes.h"
 #include "ir/ops/index.h"
+#include "ir/ops/quantize.h"
 #include "mil/literal.h"
 
 namespace pippin::coreml {

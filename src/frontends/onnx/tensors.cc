@@ -81,7 +81,7 @@ Bytes low_bytes(const Ints& values, int width) {
   return Bytes(std::move(bytes));
 }
 
-Tensor unpack_elements(const Bytes& packed, ElementType type, const Ints& shape) {
+Tensor unpack_tensor(const Bytes& packed, ElementType type, const Ints& shape) {
   const Tensor tensor = Tensor::empty(type.dtype, shape);
   const int bits = type.packed_bits;
   const int per_byte = 8 / bits;
@@ -161,7 +161,7 @@ DecodedTensor TensorReader::read_dense(Encoded message) {
                                      : data.take(file_);
   require(bytes.size() == size, "{}{} needs {} bytes, but the file has {} for it",
           kTypes[code].name, to_string(shape), size, bytes.size());
-  if (type.packed_bits) return {unpack_elements(bytes, type, shape), type.packed_bits};
+  if (type.packed_bits) return {unpack_tensor(bytes, type, shape), type.packed_bits};
   // Any byte but zero is true, whereas C++ allows only 0 and 1.
   if (type.dtype == DType::kBool) return {bytes.as_tensor(DType::kU8, shape).cast(DType::kBool)};
   return {bytes.as_tensor(type.dtype, shape)};

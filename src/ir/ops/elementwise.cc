@@ -66,29 +66,4 @@ TensorType Select::infer(const TensorType& condition, const TensorType& if_true,
 
 TensorType Cast::infer(const TensorType& x) const { return {to, x.shape}; }
 
-namespace {
-
-void check_quantization(const TensorType& x, const TensorType& scale, const TensorType& zero) {
-  require_float(scale);
-  require(is_integer(zero.dtype), "the zero point must be an integer, not {}", zero);
-  require_broadcasts_to(scale, x.shape, "the scale");
-  require_broadcasts_to(zero, x.shape, "the zero point");
-}
-
-}  // namespace
-
-TensorType Quantize::infer(const TensorType& x, const TensorType& scale,
-                           const TensorType& zero) const {
-  check_quantization(x, scale, zero);
-  require_same_dtype(x, scale);
-  return {zero.dtype, x.shape};
-}
-
-TensorType Dequantize::infer(const TensorType& x, const TensorType& scale,
-                             const TensorType& zero) const {
-  check_quantization(x, scale, zero);
-  require_same_dtype(x, zero);
-  return {scale.dtype, x.shape};
-}
-
 }  // namespace pippin

@@ -77,18 +77,4 @@ struct Cast {
   TensorType infer(const TensorType& x) const;
 };
 
-// round(x / scale) + zero, to even, saturated to zero's type. Scale and zero broadcast to x.
-struct Quantize {
-  static constexpr std::string_view kName = "quantize";
-  static void fields(auto&, auto&&) {}
-  TensorType infer(const TensorType& x, const TensorType& scale, const TensorType& zero) const;
-};
-
-// (x - zero) * scale, in scale's type. Folding leaves it alone, so weights stay compressed.
-struct Dequantize {
-  static constexpr std::string_view kName = "dequantize";
-  static void fields(auto&, auto&&) {}
-  TensorType infer(const TensorType& x, const TensorType& scale, const TensorType& zero) const;
-};
-
 }  // namespace pippin

@@ -16,7 +16,12 @@ struct MatMul {
 struct Linear {
   static constexpr std::string_view kName = "linear";
   bool transposed = false;  // The weight is [K, N], as ONNX stores it: this saves a copy.
-  static void fields(auto& op, auto&& visit) { visit("transposed", op.transposed); }
+  // If the weight is quantized, a back end may round x to 8 bits as it runs, with a scale for each
+  // run of at most 128 features.
+  bool may_round_input = false;
+  static void fields(auto& op, auto&& visit) {
+    visit("transposed", op.transposed), visit("may_round_input", op.may_round_input);
+  }
   TensorType infer(const TensorType& x, const TensorType& weight, const TensorType& bias) const;
 };
 

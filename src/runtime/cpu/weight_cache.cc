@@ -15,7 +15,8 @@ void WeightKey::add(const Ints& numbers) {
 
 void WeightKey::add(const Tensor& source) {
   add(static_cast<int64_t>(reinterpret_cast<intptr_t>(source.stored_bytes())));
-  add(Ints{static_cast<int64_t>(source.stored_dtype()), static_cast<int64_t>(source.dtype())});
+  add(Ints{static_cast<int64_t>(source.stored_dtype()), static_cast<int64_t>(source.dtype()),
+           source.packed_bits()});
   add(source.shape());
   sources.push_back(source);
 }

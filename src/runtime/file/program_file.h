@@ -17,6 +17,7 @@ static_assert(std::endian::native == std::endian::little);
 inline constexpr std::string_view kProgramSignature = "\x89PIPPIN\n";
 inline constexpr uint32_t kProgramVersion = 1;
 inline constexpr uint64_t kDataAlignment = 64;
+inline constexpr int kPackedBitsShift = 4;  // In a tensor's `stored_dtype`.
 
 // It follows the signature.
 struct ProgramHeader {

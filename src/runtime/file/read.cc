@@ -151,7 +151,9 @@ class Reader {
 
   Tensor read(const fb::Tensor& stored) {
     const auto dtype = decode<DType>(stored.dtype(), "element type");
-    const auto stored_dtype = decode<DType>(stored.stored_dtype(), "element type");
+    const int bits = stored.stored_dtype() >> kPackedBitsShift;
+    const auto stored_dtype =
+        decode<DType>(stored.stored_dtype() % (1 << kPackedBitsShift), "element type");
     require(size_of(stored_dtype) <= size_of(dtype), "{} cannot be widened to {}", stored_dtype,
             dtype);
     const Bytes bytes = slice(stored.data());
@@ -159,6 +161,8 @@ class Reader {
       require(bytes.view().find_first_not_of({"\0\1", 2}) == std::string_view::npos,
               "a bool tensor holds something other than 0 and 1");
     }
+    if (bits > 0)
+      return bytes.as_packed_tensor(stored_dtype, numbers(stored.shape()), bits).widened(dtype);
     return bytes.as_tensor(stored_dtype, numbers(stored.shape())).widened(dtype);
   }
 

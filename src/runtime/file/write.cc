@@ -118,13 +118,12 @@ class Writer {
   }
 
   uint32_t add(const Tensor& tensor) {
-    const DType stored = tensor.stored_dtype();
-    const fb::Extent extent = data_.add({reinterpret_cast<const char*>(tensor.stored_bytes()),
-                                         static_cast<size_t>(tensor.size() * size_of(stored))},
-                                        code(stored));
+    const auto stored = static_cast<uint8_t>(code(tensor.stored_dtype()) | tensor.packed_bits()
+                                                                               << kPackedBitsShift);
+    const fb::Extent extent = data_.add(tensor.stored_data(), stored);
     return tensors_.add({extent.offset(), tensor.dtype(), stored, tensor.shape()}, [&] {
-      return fb::CreateTensor(b_, code(tensor.dtype()), code(stored),
-                              b_.CreateVector(tensor.shape()), &extent);
+      return fb::CreateTensor(b_, code(tensor.dtype()), stored, b_.CreateVector(tensor.shape()),
+                              &extent);
     });
   }
 
@@ -293,7 +292,7 @@ class Writer {
 
   flatbuffers::FlatBufferBuilder b_;
   DataSection data_;
-  Pool<std::tuple<uint64_t, DType, DType, Ints>, fb::Tensor> tensors_;
+  Pool<std::tuple<uint64_t, DType, uint8_t, Ints>, fb::Tensor> tensors_;
   Pool<std::tuple<DimKind, int64_t, int64_t, std::string>, fb::Dim> dims_;
   Pool<std::array<std::string, 3>, fb::Source> sources_;
 };

@@ -3,6 +3,7 @@
 
 #include "base/thread_pool.h"
 #include "eval/interpreter.h"
+#include "ir/ops/quantize.h"
 #include "ir/text.h"
 #include "runtime/cpu/compare.h"
 #include "runtime/cpu/weight_cache.h"

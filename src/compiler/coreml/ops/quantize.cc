@@ -5,6 +5,7 @@
 #include "compiler/coreml/ops/table.h"
 #include "eval/evaluate.h"
 #include "ir/ops/elementwise.h"
+#include "ir/ops/quantize.h"
 
 namespace pippin::coreml {
 namespace {
@@ -34,6 +35,7 @@ Tensor broadcast_tensor(const Tensor& tensor, const Ints& shape) {
 std::optional<Parameters> find_parameters(const Site& site) {
   const auto [x, scale, zero] = site.node.inputs<3>();
   if (!scale.constant() || !zero.constant() || !is_byte(zero.dtype())) return std::nullopt;
+  if (const auto* op = site.node.as<Dequantize>(); op && !op->block.empty()) return std::nullopt;
   if (x.rank() == 0 || x.rank() > kMaxMilRank) return std::nullopt;
   const Tensor& scales = *scale.constant();
   double largest = 0;

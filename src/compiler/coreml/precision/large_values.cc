@@ -12,6 +12,7 @@
 #include "ir/builder.h"
 #include "ir/ops/matmul.h"
 #include "ir/ops/norm.h"
+#include "ir/ops/quantize.h"
 #include "ir/ops/recurrent.h"
 #include "ir/ops/reduce.h"
 

@@ -5,6 +5,7 @@
 #include "ir/compose/einsum.h"
 #include "ir/compose/linear_systems.h"
 #include "ir/ops/index.h"
+#include "ir/ops/quantize.h"
 
 namespace pippin::onnx {
 namespace {

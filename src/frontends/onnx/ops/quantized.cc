@@ -5,6 +5,7 @@
 #include "frontends/onnx/tensors.h"
 #include "ir/ops/index.h"
 #include "ir/ops/norm.h"
+#include "ir/ops/quantize.h"
 
 namespace pippin::onnx {
 namespace {

@@ -1,5 +1,6 @@
 // The quantize and dequantize pairs that PyTorch's export quantizers leave around float operators.
 #include "frontends/torch/aten/common.h"
+#include "ir/ops/quantize.h"
 
 namespace pippin::torch {
 namespace {

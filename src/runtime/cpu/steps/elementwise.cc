@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ir/ops/elementwise.h"
+#include "ir/ops/quantize.h"
 #include "runtime/cpu/steps/blocks.h"
 #include "runtime/cpu/steps/chain.h"
 #include "runtime/cpu/steps/copy.h"
@@ -119,7 +120,7 @@ bool plan_quantize(Planner& planner, const Quantize&, Node node) {
 
   // Most quantized graphs dequantize at once, and then the integers need not be stored.
   const Node next = planner.sole_consumer(node.result());
-  if (next && next.as<Dequantize>() && next.result().dtype() == DType::kF32 &&
+  if (next && next.op() == Dequantize{} && next.result().dtype() == DType::kF32 &&
       planner.is_ready(next.input(1)) && planner.is_ready(next.input(2))) {
     links.push_back({"saturate", kernels.saturate, static_cast<float>(lowest_value(zero.dtype())),
                      static_cast<float>(highest_value(zero.dtype()))});
@@ -136,9 +137,9 @@ bool plan_quantize(Planner& planner, const Quantize&, Node node) {
   return true;
 }
 
-bool plan_dequantize(Planner& planner, const Dequantize&, Node node) {
+bool plan_dequantize(Planner& planner, const Dequantize& op, Node node) {
   const auto [x, scale, zero] = node.inputs<3>();
-  if (!is_held_as_f32(scale) || size_of(x.dtype()) > 2) return false;
+  if (!op.block.empty() || !is_held_as_f32(scale) || size_of(x.dtype()) > 2) return false;
   std::vector<Link> links = {arithmetic(planner, BinaryKind::kSub, zero),
                              arithmetic(planner, BinaryKind::kMul, scale)};
   append_rounding(planner.kernels(), scale.dtype(), links);
