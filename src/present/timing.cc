@@ -17,11 +17,12 @@ double gflops_of(const cpu::StepProfile& step) {
 std::string Presenter::text(const Timing& timing) const {
   double total = 0;
   for (const cpu::StepProfile& step : timing.steps) total += step.seconds;
-  Table table{{"ms", "share", "GFLOP/s", "kernel", "layer"}};
+  Table table{{"ms", "share", "GFLOP/s", "kernel", "layer", "choice"}};
   for (const cpu::StepProfile& step : timing.steps) {
     table.push_back({format_text("{:.3f}", step.seconds * 1000),
                      format_text("{:.1f}%", 100 * step.seconds / total),
-                     format_text("{:.1f}", gflops_of(step)), step.kernel, layer_of(step)});
+                     format_text("{:.1f}", gflops_of(step)), step.kernel, layer_of(step),
+                     step.choice});
   }
   return format_text(
       "{}median {:.3f} ms (min {:.3f}, 90th percentile {:.3f}; {} on {})\n"
@@ -43,6 +44,7 @@ JsonValue Presenter::json(const Timing& timing) const {
   for (const cpu::StepProfile& step : timing.steps) {
     steps.push({{"layer", layer_of(step)},
                 {"kernel", step.kernel},
+                {"choice", step.choice},
                 {"ms", step.seconds * 1000},
                 {"flops", step.flops},
                 {"gflops", gflops_of(step)}});

@@ -26,6 +26,7 @@ struct StepProfile {
   double start_seconds = 0;  // From the start of the run.
   double seconds = 0;
   int64_t flops = 0;
+  std::string choice;  // The tiles, blocks and tasks that the planner chose.
 };
 
 // Runs any graph on the CPU. It plans on meeting new input sizes, and keeps a bounded number of

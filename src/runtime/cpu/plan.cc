@@ -16,9 +16,11 @@ double Profiler::seconds() const {
   return now.count() - origin_;
 }
 
-void Profiler::record(SourceRef source, std::string kernel, int64_t flops, double start_seconds) {
+void Profiler::record(SourceRef source, std::string kernel, int64_t flops, double start_seconds,
+                      std::string choice) {
   const double elapsed = seconds() - start_seconds;
-  steps_.push_back({std::move(source), std::move(kernel), start_seconds, elapsed, flops});
+  steps_.push_back(
+      {std::move(source), std::move(kernel), start_seconds, elapsed, flops, std::move(choice)});
 }
 
 Plan::Plan(std::vector<Step> steps, std::vector<Buffer> buffers, std::vector<Output> outputs,
@@ -94,7 +96,7 @@ void Plan::run(std::span<const Tensor> inputs, Tensors& outputs, Workspace& work
     throw_if_cancelled();
     const double start = profiler ? profiler->seconds() : 0;
     with_place([&] { return step.place; }, [&] { step.run(frame); });
-    if (profiler) profiler->record(step.source, step.kernel, step.flops, start);
+    if (profiler) profiler->record(step.source, step.kernel, step.flops, start, step.choice);
   }
 }
 

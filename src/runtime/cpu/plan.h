@@ -26,7 +26,8 @@ class Profiler {
   explicit Profiler(std::vector<StepProfile>& steps);
 
   double seconds() const;
-  void record(SourceRef source, std::string kernel, int64_t flops, double start_seconds);
+  void record(SourceRef source, std::string kernel, int64_t flops, double start_seconds,
+              std::string choice = {});
 
  private:
   std::vector<StepProfile>& steps_;

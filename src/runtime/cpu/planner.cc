@@ -153,11 +153,26 @@ View Planner::reshape(const View& view, const Ints& shape) {
 
 View Planner::weight(Value value, std::string_view recipe, const Ints& parameters,
                      const std::function<Tensor(const Tensor&, WeightCache&)>& make) {
+  return add_weight(weights_.get(weight_key(value, recipe, parameters),
+                                 [&] { return make(constants_.evaluate(value), weights_); }));
+}
+
+View Planner::weight_from_stored(
+    Value value, std::string_view recipe, const Ints& parameters,
+    const std::function<Tensor(const StoredWeight&, WeightCache&)>& make) {
+  return add_weight(weights_.get(weight_key(value, recipe, parameters), [&] {
+    if (const std::optional<StoredWeight> stored = stored_weight(value)) {
+      return make(*stored, weights_);
+    }
+    return make({.dtype = value.dtype(), .elements = constants_.evaluate(value)}, weights_);
+  }));
+}
+
+WeightKey Planner::weight_key(Value value, std::string_view recipe, const Ints& parameters) const {
   WeightKey key{.text = std::string(recipe)};
   key.add(parameters);
   constants_.describe(value, key);
-  return add_weight(
-      weights_.get(std::move(key), [&] { return make(constants_.evaluate(value), weights_); }));
+  return key;
 }
 
 View Planner::constant(Tensor tensor) {

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ir/stored_weight.h"
 #include "runtime/cpu/constants.h"
 #include "runtime/cpu/plan.h"
 
@@ -49,6 +50,9 @@ class Planner {
   const Constants& constants() const { return constants_; }
   View weight(Value value, std::string_view recipe, const Ints& parameters,
               const std::function<Tensor(const Tensor&, WeightCache&)>& make);
+  // The same, but a compressed weight is not expanded. Its elements may have another shape.
+  View weight_from_stored(Value value, std::string_view recipe, const Ints& parameters,
+                          const std::function<Tensor(const StoredWeight&, WeightCache&)>& make);
   View constant(Tensor tensor);
 
   // Results.
@@ -74,6 +78,7 @@ class Planner {
   void plan_node(Node node);
   void plan_input(Value value, int64_t index);
   void plan_output(Value value, int64_t index);
+  WeightKey weight_key(Value value, std::string_view recipe, const Ints& parameters) const;
   View add_weight(const Weight& weight);
   View add_buffer(Buffer buffer, DType dtype, Ints shape, const Ints& order);
   std::optional<View> place_in_concatenation(Value value, const Ints& order);

@@ -54,6 +54,7 @@ struct LineStage;
 
 struct Step {
   std::string kernel;  // Its name in a profile.
+  std::string choice;  // How the planner cut the work, for a profile.
   int64_t flops = 0;
   std::function<void(const Frame&)> run;
   int64_t scratch_floats = 0;  // For each thread.

@@ -39,11 +39,11 @@ Weight WeightCache::get(WeightKey key, const std::function<Tensor()>& make) {
   return weight;
 }
 
-Tensor WeightCache::allocate(int64_t count) {
-  const int64_t bytes = round_up(count * static_cast<int64_t>(sizeof(float)), kCacheLine);
+Tensor WeightCache::allocate(int64_t count, DType dtype) {
+  const int64_t bytes = round_up(count * size_of(dtype), kCacheLine);
   allocated_ += bytes;
   // A small model would not fill a huge page, and a small weight would pin one.
-  if (allocated_ < kHugePage || bytes < kHugePage / 64) return Tensor::empty(DType::kF32, {count});
+  if (allocated_ < kHugePage || bytes < kHugePage / 64) return Tensor::empty(dtype, {count});
   if (bytes > chunk_size_ - chunk_used_) {
     // Chunks grow, so that their unused ends are a small share; those pages are never touched.
     chunk_size_ = round_up(std::max(bytes, std::min(allocated_, 32 * kHugePage)), kHugePage);
@@ -51,7 +51,7 @@ Tensor WeightCache::allocate(int64_t count) {
     chunk_used_ = 0;
   }
   chunk_used_ += bytes;
-  return Tensor::view(DType::kF32, {count}, chunk_.get() + chunk_used_ - bytes, chunk_);
+  return Tensor::view(dtype, {count}, chunk_.get() + chunk_used_ - bytes, chunk_);
 }
 
 std::shared_ptr<WeightCache> make_weight_cache() {

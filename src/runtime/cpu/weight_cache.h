@@ -36,8 +36,8 @@ class WeightCache {
   // Calls `make` unless the weight exists. A weight lasts as long as some plan holds it.
   Weight get(WeightKey key, const std::function<Tensor()>& make);
 
-  // Uninitialised floats, for `make` to fill.
-  Tensor allocate(int64_t count);
+  // Uninitialised elements, aligned to a cache line, for `make` to fill.
+  Tensor allocate(int64_t count, DType dtype = DType::kF32);
 
  private:
   const Kernels& kernels_;

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "runtime/cpu/vector_widths.h"
 
@@ -13,6 +14,7 @@ TEST(CpuKernels, UseTheProcessorsVectors) {
 #if defined(__aarch64__)
   EXPECT_TRUE(fastest.name.starts_with("NEON")) << fastest.name;
 #elif defined(__x86_64__)
+  if (std::getenv("PIPPIN_MAX_ISA")) GTEST_SKIP() << "PIPPIN_MAX_ISA holds the kernels back";
   if (!__builtin_cpu_supports("avx2")) GTEST_SKIP() << "this processor has no AVX2";
   EXPECT_EQ(fastest.name, __builtin_cpu_supports("avx512bw") ? "AVX3" : "AVX2");
 #else

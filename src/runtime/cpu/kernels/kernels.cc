@@ -13,7 +13,14 @@
 namespace pippin::cpu::HWY_NAMESPACE {
 
 Kernels make_kernels() {
-  Kernels kernels{.name = hwy::TargetName(HWY_TARGET), .lanes = kLanes};
+  Kernels kernels{.name = hwy::TargetName(HWY_TARGET), .cpu = this_cpu(), .lanes = kLanes};
+#if HWY_TARGET == HWY_AVX3
+  kernels.cpu.instructions = InstructionSet::kAvx512;
+#elif HWY_TARGET == HWY_AVX2
+  kernels.cpu.instructions = InstructionSet::kAvx2;
+#elif !HWY_ARCH_ARM_A64
+  kernels.cpu.instructions = InstructionSet::kPortable;
+#endif
   add_gemm_kernels(kernels);
   add_window_kernels(kernels);
   add_winograd_kernels(kernels);
@@ -27,22 +34,15 @@ Kernels make_kernels() {
 #if HWY_ONCE
 namespace pippin::cpu {
 
-// The compiler asks the processor, so libhwy is not linked: loading it calibrates a timer, which
-// takes longer than loading a small model.
 std::span<const Kernels> supported_kernels() {
   static const std::vector<Kernels> tables = [] {
+    [[maybe_unused]] const InstructionSet widest = this_cpu().instructions;
     std::vector<Kernels> found;
 #if HWY_TARGETS & HWY_AVX3 & ~HWY_STATIC_TARGET
-    if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512bw")) {
-      found.push_back(N_AVX3::make_kernels());
-    }
+    if (widest >= InstructionSet::kAvx512) found.push_back(N_AVX3::make_kernels());
 #endif
 #if HWY_TARGETS & HWY_AVX2 & ~HWY_STATIC_TARGET
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-        __builtin_cpu_supports("bmi2")) {
-      found.push_back(N_AVX2::make_kernels());
-    }
+    if (widest >= InstructionSet::kAvx2) found.push_back(N_AVX2::make_kernels());
 #endif
     found.push_back(HWY_STATIC_DISPATCH(make_kernels)());
     return found;

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "ir/ops/elementwise.h"
+#include "runtime/cpu/kernels/cpu.h"
 
 namespace pippin::cpu {
 
@@ -117,6 +118,7 @@ struct ReduceKernels {
 
 struct Kernels {
   std::string_view name;
+  Cpu cpu;  // With the instruction set of this table.
   int lanes = 1;
 
   // A panel is `panel_vectors` wide. The last may have any width up to `max_panel_vectors`.
