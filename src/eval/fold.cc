@@ -9,6 +9,7 @@
 #include "ir/ops/control.h"
 #include "ir/ops/core.h"
 #include "ir/ops/elementwise.h"
+#include "ir/ops/index.h"
 #include "ir/ops/layout.h"
 #include "ir/ops/quantize.h"
 #include "ir/ops/random.h"
@@ -37,6 +38,26 @@ Values take_branch(const If& op, const Values& inputs, Builder& b) {
              : inline_graph(b, *op.else_region, {then_end, inputs.end()}, bindings);
 }
 
+// A kernel would leave its unpacked copy with the tensor.
+Tensors unpacked(Tensors tensors) {
+  for (Tensor& tensor : tensors) {
+    if (tensor.packed_bits()) tensor = tensor.clone();
+  }
+  return tensors;
+}
+
+// Packed codes that are only moved about stay packed.
+int packed_bits_of_result(const Op& op, const Tensors& operands) {
+  if (operands.empty()) return 0;
+  const int bits = operands[0].packed_bits();
+  if (operands[0].dtype() != operands[0].stored_dtype()) return 0;
+  if (op.as<Transpose>() || op.as<Slice>() || op.as<Gather>()) return bits;
+  const auto alike = [&](const Tensor& part) {
+    return part.packed_bits() == bits && part.stored_dtype() == part.dtype();
+  };
+  return op.as<Concat>() && std::ranges::all_of(operands, alike) ? bits : 0;
+}
+
 std::optional<Tensors> evaluate_constants(const Op& op, const Values& inputs, const Types& results,
                                           bool small_only) {
   const bool binds = op.info().binds_dims;
@@ -62,8 +83,9 @@ std::optional<Tensors> evaluate_constants(const Op& op, const Values& inputs, co
   const bool worthwhile =
       small_only ? std::max(read, written) <= kSmall : written <= std::max(kSmall, 2 * read);
   if (!worthwhile) return std::nullopt;
-  Tensors folded = evaluate(op, operands);
+  Tensors folded = evaluate(op, unpacked(operands));
   for (const Tensor& operand : operands) release_mapped_pages(operand);
+  if (const int bits = packed_bits_of_result(op, operands)) folded[0] = folded[0].packed(bits);
   return folded;
 }
 

@@ -4,7 +4,7 @@
 
 #include "compiler/passes/match.h"
 #include "compiler/passes/passes.h"
-#include "eval/evaluate.h"
+#include "compiler/passes/weights.h"
 #include "eval/peak.h"
 #include "ir/ops/layout.h"
 #include "ir/ops/matmul.h"
@@ -12,6 +12,7 @@
 #include "ir/ops/quantize.h"
 #include "ir/ops/window.h"
 #include "ir/rewrite.h"
+#include "ir/stored_weight.h"
 
 namespace pippin::passes {
 namespace {
@@ -29,9 +30,9 @@ Value swapped_matrices(Value value) {
 }
 
 bool is_weight(Value value) {
-  if (!made_by<Dequantize>(value)) return value.constant();
-  const Values& parts = value.producer().inputs();
-  return std::all_of(parts.begin(), parts.end(), [](Value part) { return part.constant(); });
+  if (value.constant() || stored_weight(value)) return true;
+  return (made_by<Dequantize>(value) || made_by<Depalettize>(value)) &&
+         std::ranges::all_of(value.producer().inputs(), &Value::constant);
 }
 
 Replacement simplify_matmul(const MatMul& op, Node node, Builder& b) {
@@ -86,8 +87,6 @@ std::optional<Channels> channels_of(Node layer) {
                   {up->groups, 1, weight[1], 1}};
 }
 
-Tensor compute(const Op& op, const Tensors& inputs) { return eval::evaluate(op, inputs)[0]; }
-
 // The largest magnitude; NaN if there is one.
 double peak_of(const Tensor& tensor) {
   const Tensor wide = tensor.cast(DType::kF64);
@@ -130,8 +129,24 @@ ScaledWeight as_scaled_weight(Value value, const Channels& channels) {
   return {value, Tensor::full(value.dtype(), channels.in_weight, 1)};
 }
 
+Value scale_quantized_weight(Value weight, BinaryKind kind, const Tensor& by,
+                             const Channels& channels, Builder& b) {
+  const Tensor one = Tensor::full(DType::kF64, {}, 1);
+  Tensor factors = compute(Binary{kind}, {one, by.cast(DType::kF64)}).reshaped(channels.in_weight);
+  const std::span<const double> each = factors.data<double>();
+  // Core ML takes only positive scales.
+  const auto can_fold = [](double factor) { return 0 < factor && factor < kFactorOfSums; };
+  if (each.empty() || !std::ranges::all_of(each, can_fold)) return {};
+  if (std::ranges::count(each, each[0]) == std::ssize(each)) {
+    return scale_quantized(weight, Tensor::full(DType::kF64, {}, each[0]), b);
+  }
+  if (weight.shape() != Shape(channels.weight_view)) return {};
+  return scale_quantized(weight, factors, b);
+}
+
 Value scale_weight(Value value, BinaryKind kind, const Tensor& by, const Channels& channels,
                    Builder& b) {
+  if (is_compressed(value)) return scale_quantized_weight(value, kind, by, channels, b);
   const auto [weight, earlier] = as_scaled_weight(value, channels);
   const Tensor* elements = weight.constant();
   if (!elements || (!if_unshared(weight) && elements->size() > kCheapToCopy)) return {};

@@ -6,6 +6,7 @@
 #include "compiler/passes/match.h"
 #include "compiler/passes/passes.h"
 #include "ir/ops/matmul.h"
+#include "ir/ops/quantize.h"
 #include "ir/ops/reduce.h"
 #include "ir/rewrite.h"
 
@@ -89,6 +90,85 @@ Replacement sink_past_elementwise(Node node, Value moved, Builder& b,
   return b.add(layout.op(), result);
 }
 
+// Element-wise ops between dequantizes and a quantize. A layout op on their codes passes all of
+// them or none, so that it never comes between a pair and what the pair is for.
+class QuantizedArithmetic {
+ public:
+  // Whether `value` is such ops, on codes that all come from one T, and on constants.
+  template <OpStruct T>
+  bool find(Value value) {
+    return is_elementwise(value.producer()) && find_layout<T>(value, 0) &&
+           layout_.input(0).rank() <= kMaxUsefulRank && value.shape() == layout_.result().shape() &&
+           can_move(value, 0);
+  }
+  Node layout() const { return layout_; }
+
+  // The same arithmetic on the codes as they were before the layout op.
+  Value rebuild(Value value, Builder& b) const {
+    if (const Tensor* constant = value.constant()) {
+      return b.constant(constant->reshaped(*shape_before(*constant)));
+    }
+    Values inputs = value.producer().inputs();
+    if (const Value codes = codes_of(value)) {
+      inputs[0] = codes.constant() ? rebuild(codes, b) : codes.producer().input(0);
+    } else {
+      for (Value& input : inputs) input = rebuild(input, b);
+    }
+    name_after(b, value);
+    return b.add(value.producer().op(), inputs);
+  }
+
+ private:
+  static constexpr int kMostOps = 3;
+
+  static bool is_part(Value value, int depth) {
+    return depth < kMostOps && if_unshared(value) && is_elementwise(value.producer());
+  }
+
+  template <OpStruct T>
+  bool find_layout(Value value, int depth) {
+    if (const Value codes = if_unshared(codes_of(if_unshared(value))); made_by<T>(codes)) {
+      layout_ = codes.producer();
+      return true;
+    }
+    return is_part(value, depth) &&
+           std::ranges::any_of(value.producer().inputs(),
+                               [&](Value input) { return find_layout<T>(input, depth + 1); });
+  }
+
+  std::optional<Ints> shape_before(const Tensor& constant) const {
+    if (!broadcasts_to(constant.shape(), layout_.result().shape())) return std::nullopt;
+    if (const auto* op = layout_.as<Transpose>()) return shape_before_transpose(constant, op->perm);
+    return shape_before_reshape(constant, layout_.input(0).shape(), layout_.result().shape());
+  }
+
+  bool can_move(Value value, int depth) const {
+    if (const Tensor* constant = value.constant()) return shape_before(*constant).has_value();
+    if (const Value codes = codes_of(value)) {
+      return codes.constant() ? can_move(codes, depth)
+                              : codes.producer().op() == layout_.op() &&
+                                    codes.producer().input(0).shape() == layout_.input(0).shape();
+    }
+    return is_part(value, depth) &&
+           std::ranges::all_of(value.producer().inputs(),
+                               [&](Value input) { return can_move(input, depth + 1); });
+  }
+
+  Node layout_;
+};
+
+template <OpStruct T>
+Replacement sink_past_quantized(Node quantize, Builder& b) {
+  const auto [x, scale, zero] = quantize.inputs<3>();
+  QuantizedArithmetic arithmetic;
+  if (!arithmetic.find<T>(x)) return kKeep;
+  const Value moved = arithmetic.rebuild(x, b);
+  name_after(b, quantize.result());
+  const Value codes = b.add(Quantize{}, moved, scale, zero);
+  name_after(b, arithmetic.layout().result());
+  return b.add(arithmetic.layout().op(), codes);
+}
+
 // Linear takes any number of leading axes, so they need not be flattened for it.
 Replacement unflatten_linear(Value y, const Shape& shape, Builder& b) {
   const Value x = input_of<Reshape>(input_of<Linear>(if_unshared(y)));
@@ -102,6 +182,7 @@ Replacement unflatten_linear(Value y, const Shape& shape, Builder& b) {
 }
 
 Replacement simplify_reshape(Node node, Builder& b) {
+  if (quantizes_per_tensor(node)) return sink_past_quantized<Reshape>(node, b);
   if (const auto* op = node.as<Reshape>()) {
     const Value x = node.input(0);
     if (x.shape() == op->shape) return x;
@@ -127,6 +208,7 @@ Replacement sink_transpose(Node node, const Op& op, Builder& b) {
 }
 
 Replacement simplify_transpose(Node node, Builder& b) {
+  if (quantizes_per_tensor(node)) return sink_past_quantized<Transpose>(node, b);
   if (is_elementwise(node)) {
     const Value moved = sinkable_input<Transpose>(node);
     if (!moved || moved.rank() > kMaxUsefulRank) return kKeep;
@@ -159,13 +241,6 @@ Replacement simplify_transpose(Node node, Builder& b) {
     return sink_transpose(node, Concat{static_cast<int>(inner->perm[concat->axis])}, b);
   }
   return kKeep;
-}
-
-bool rewrite_each(Graph& graph, Replacement (*rule)(Node, Builder&)) {
-  return rewrite_nodes(graph, [rule](Node node, Builder& b) {
-    const Replacement replacement = rule(node, b);
-    return replacement ? Values{replacement} : Values();
-  });
 }
 
 }  // namespace

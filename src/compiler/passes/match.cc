@@ -2,6 +2,9 @@
 
 #include <cmath>
 
+#include "eval/evaluate.h"
+#include "ir/ops/quantize.h"
+
 namespace pippin::passes {
 namespace {
 
@@ -78,6 +81,17 @@ Product as_product(Value value) {
   return product;
 }
 
+bool quantizes_per_tensor(Node node) {
+  return node.as<Quantize>() && node.input(1).rank() == 0 && node.input(2).rank() == 0;
+}
+
+Value codes_of(Value dequantized) {
+  const Dequantize* op = made_by<Dequantize>(dequantized);
+  if (!op || !op->block.empty()) return {};
+  const auto [codes, scale, zero] = dequantized.producer().inputs<3>();
+  return scale.rank() == 0 && zero.rank() == 0 ? codes : Value();
+}
+
 bool is_close(double constant, double exact, DType dtype) {
   // A step or two of the half types; for f32, constants are often typed to six digits.
   const double tolerance = dtype == DType::kF16 ? 1.5e-3 : dtype == DType::kBF16 ? 1.2e-2 : 1e-5;
@@ -94,6 +108,15 @@ bool broadcasts_to(const Shape& from, const Shape& to) {
   }
   return true;
 }
+
+bool rewrite_each(Graph& graph, Replacement (*rule)(Node, Builder&)) {
+  return rewrite_nodes(graph, [rule](Node node, Builder& b) {
+    const Replacement replacement = rule(node, b);
+    return replacement ? Values{replacement} : Values();
+  });
+}
+
+Tensor compute(const Op& op, const Tensors& inputs) { return eval::evaluate(op, inputs)[0]; }
 
 void name_after(Builder& b, Value value) { b.set_source(value.producer().source_ref()); }
 

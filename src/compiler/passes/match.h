@@ -6,6 +6,7 @@
 
 #include "ir/builder.h"
 #include "ir/ops/elementwise.h"
+#include "ir/rewrite.h"
 
 namespace pippin::passes {
 
@@ -59,6 +60,10 @@ struct Product {
 };
 Product as_product(Value value);
 
+// With one scale and one zero point, which any layout op may pass.
+bool quantizes_per_tensor(Node node);
+Value codes_of(Value dequantized);
+
 // Whether a constant is `exact`, as nearly as exporters write it in that type.
 bool is_close(double constant, double exact, DType dtype);
 
@@ -67,6 +72,12 @@ bool fits_attribute(DType dtype);
 
 // Whether every axis of `from` is provably 1 or the matching axis of `to`.
 bool broadcasts_to(const Shape& from, const Shape& to);
+
+// `rewrite` for a rule that looks at nodes of every kind.
+bool rewrite_each(Graph& graph, Replacement (*rule)(Node, Builder&));
+
+// The result of an op on constants.
+Tensor compute(const Op& op, const Tensors& inputs);
 
 // Credits the nodes added from now on to the layer that makes `value`.
 void name_after(Builder& b, Value value);

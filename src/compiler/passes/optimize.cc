@@ -26,6 +26,8 @@ bool settle(Graph& graph, const PassRunner& runner) {
       {"simplify_reshapes", simplify_reshapes},
       {"simplify_transposes", simplify_transposes},
       {"simplify_matmuls", simplify_matmuls},
+      {"simplify_quantization", simplify_quantization},
+      {"restore_quantized_scales", restore_quantized_scales},
       {"fold_padding", fold_padding},
       {"fold_affine", fold_affine},
       {"fold_constants", fold_constants},

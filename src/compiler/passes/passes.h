@@ -27,6 +27,13 @@ bool simplify_matmuls(Graph& graph);
 // weight and bias. The new weight is left as a product, for `fold_constants` to evaluate once.
 bool fold_affine(Graph& graph);
 
+// Layout ops move onto the codes of quantized tensors, a quantize that undoes a dequantize goes,
+// and quantized biases become floats.
+bool simplify_quantization(Graph& graph);
+
+// A layer that multiplies codes and scales its sums afterwards gets real values to multiply.
+bool restore_quantized_scales(Graph& graph);
+
 // Zero padding moves into the convolution that reads it.
 bool fold_padding(Graph& graph);
 

@@ -244,6 +244,7 @@ const ImporterTable& ImporterTable::get() {
   static const ImporterTable kTable = [] {
     ImporterTable table;
     add_attention_importers(table);
+    add_blocked_importers(table);
     add_branch_importers(table);
     add_control_importers(table);
     add_detection_importers(table);

@@ -81,20 +81,6 @@ Bytes low_bytes(const Ints& values, int width) {
   return Bytes(std::move(bytes));
 }
 
-Tensor unpack_tensor(const Bytes& packed, ElementType type, const Ints& shape) {
-  const Tensor tensor = Tensor::empty(type.dtype, shape);
-  const int bits = type.packed_bits;
-  const int per_byte = 8 / bits;
-  const int sign = type.dtype == DType::kI8 ? 1 << (bits - 1) : 0;
-  std::byte* const elements = tensor.mutable_bytes();
-  for (int64_t i = 0, count = tensor.size(); i < count; ++i) {
-    const auto byte = static_cast<uint8_t>(packed.data()[i / per_byte]);
-    const int value = (byte >> (i % per_byte * bits)) & ((1 << bits) - 1);
-    elements[i] = static_cast<std::byte>((value ^ sign) - sign);
-  }
-  return tensor;
-}
-
 uint64_t parse_size(const KeyValue& entry) {
   const auto [key, text] = entry;
   uint64_t value = 0;
@@ -161,7 +147,9 @@ DecodedTensor TensorReader::read_dense(Encoded message) {
                                      : data.take(file_);
   require(bytes.size() == size, "{}{} needs {} bytes, but the file has {} for it",
           kTypes[code].name, to_string(shape), size, bytes.size());
-  if (type.packed_bits) return {unpack_tensor(bytes, type, shape), type.packed_bits};
+  if (type.packed_bits) {
+    return {bytes.as_packed_tensor(type.dtype, shape, type.packed_bits), type.packed_bits};
+  }
   // Any byte but zero is true, whereas C++ allows only 0 and 1.
   if (type.dtype == DType::kBool) return {bytes.as_tensor(DType::kU8, shape).cast(DType::kBool)};
   return {bytes.as_tensor(type.dtype, shape)};

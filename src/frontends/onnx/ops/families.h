@@ -6,6 +6,7 @@
 namespace pippin::onnx {
 
 void add_attention_importers(ImporterTable& table);
+void add_blocked_importers(ImporterTable& table);
 void add_branch_importers(ImporterTable& table);
 void add_control_importers(ImporterTable& table);
 void add_detection_importers(ImporterTable& table);

@@ -25,6 +25,11 @@ Value apply_in_blocks(Builder& b, const Op& op, Value x, Value scale, Value zero
                       int64_t block) {
   require(scale.rank() == x.rank(), "a blocked scale {} must have the rank of {}", scale.type(),
           x.type());
+  if (op.as<Dequantize>() && x.constant()) {
+    Ints sizes(x.rank(), 1);
+    sizes[axis] = block;
+    return b.add(Dequantize{sizes}, x, scale, zero);
+  }
   zero = b.broadcast(zero, scale.shape());
   if (x.dim(axis) == scale.dim(axis) * block) {
     const Value blocks = b.reshape(x, x.shape().with(axis, block).inserting(axis, scale.dim(axis)));
@@ -121,35 +126,6 @@ void import_conv_integer(OnnxNode& n, Builder& b) {
                   .as_float = unscaled(b, sums(DType::kF32))});
 }
 
-// ONNX Runtime's blocked weights and their zero points pack narrow integers into
-// bytes along their last axis, lowest bits first.
-Value unpack(Builder& b, Value bytes, int64_t bits) {
-  require(bytes.dtype() == DType::kU8 && (bits == 2 || bits == 4 || bits == 8),
-          "{}-bit integers packed in {} are not supported", bits, bytes.type());
-  if (bits == 8) return bytes;
-  Values fields;
-  for (int64_t shift = 0; shift < 8; shift += bits) {
-    fields.push_back(Term{b, bytes}.apply(BinaryKind::kShiftRight, static_cast<double>(shift)) &
-                     ((1 << bits) - 1));
-  }
-  return flatten(b, stack(b, fields, -1), -2);
-}
-
-void import_matmul_n_bits(OnnxNode& n, Builder& b) {
-  n.keep_roundings();
-  const int64_t depth = n.count("K"), width = n.count("N"), bits = n.count("bits", 4);
-  const int64_t block = n.count("block_size"), blocks = ceil_div(depth, block);
-  n.ignore("accuracy_level");  // It allows less precision than Pippin uses.
-  const auto rows = [&](Value x) { return reshape_inferring(b, x, {width, -1}); };
-  const Value codes = b.reshape(unpack(b, rows(n.input(1)), bits), {width, blocks * block});
-  const Value given = n.optional_input(3);
-  const Value zero = given ? slice_axis(b, unpack(b, rows(given), bits), 1, {0, blocks})
-                           : b.scalar(1 << (bits - 1), DType::kU8);
-  const Value weight = apply_in_blocks(b, Dequantize{}, codes, rows(n.input(2)), zero, 1, block);
-  const Value transposed = swap_axes(b, slice_axis(b, weight, 1, {0, depth}), 0, 1);
-  n.bind(0, add_if_present({b, matmul(b, n.input(0), transposed)}, n.optional_input(5)));
-}
-
 struct Quantized {
   Value values, scale, zero;
 };
@@ -204,7 +180,6 @@ void bind_qlinear_pool(OnnxNode& n, Builder& b, bool global) {
 void add_runtime_forms(ImporterTable& table) {
   table.add("com.microsoft.QuantizeLinear", import_quantize);
   table.add("com.microsoft.DequantizeLinear", import_dequantize);
-  table.add("com.microsoft.MatMulNBits", import_matmul_n_bits);
   table.add("com.microsoft.DynamicQuantizeMatMul", import_dynamic_quantize_matmul);
   table.add("com.microsoft.MatMulIntegerToFloat", import_matmul_integer_to_float);
   table.add("com.microsoft.QGemm", import_qgemm);

@@ -1,0 +1,25 @@
+// Changing a quantized or palettized weight without expanding it. Each of these finds nothing if
+// `weight` is not one, or could not stay one.
+#pragma once
+
+#include "ir/builder.h"
+
+namespace pippin::passes {
+
+// A factor this large brings the sums of a layer back up to integers. It stays outside the layer,
+// which could not hold them in fp16.
+inline constexpr double kFactorOfSums = 0x1p14;
+
+// Whether it is dequantized or depalettized from constants, and at most widened since.
+bool is_compressed(Value weight);
+
+// The codes stay where they lie.
+Value reshape_compressed(Value weight, const Ints& shape, Builder& b);
+
+// The codes are copied, and stay packed.
+Value transpose_compressed(Value weight, const Ints& perm, Builder& b);
+
+// The weight times `factors`, which broadcast to it. Only its scales change.
+Value scale_quantized(Value weight, const Tensor& factors, Builder& b);
+
+}  // namespace pippin::passes
