@@ -7,6 +7,7 @@
 #include "ir/ops/core.h"
 #include "ir/ops/index.h"
 #include "ir/ops/matmul.h"
+#include "ir/ops/quantize.h"
 #include "ir/ops/window.h"
 
 namespace pippin {
@@ -28,7 +29,9 @@ class Weights {
 
   void note_uses(const Graph& graph) {
     for (const Node node : graph.nodes()) {
-      const bool in_fp32 = plan_.of(node).float_type == DType::kF32;
+      // Scales and palettes are small, and a rounded one would be off for all that share it.
+      const bool in_fp32 = plan_.of(node).float_type == DType::kF32 || node.as<Quantize>() ||
+                           node.as<Dequantize>() || node.as<Depalettize>();
       for (int i = 0; i < std::ssize(node.inputs()); ++i) {
         const Tensor* constant = node.input(i).constant();
         if (constant && (in_fp32 || is_weight_operand(node, i))) note_use(*constant, in_fp32);

@@ -145,7 +145,7 @@ Tensor decode_elements(const Message& tensor, const Type& type) {
   if (field == tensor_value::kBytes) {
     const Bytes bytes = values.bytes(repeated::kValues);
     if (type.packed_bits == 0) return bytes.as_tensor(type.dtype, type.shape);
-    return unpack_bits(bytes.view(), type.packed_bits, type.dtype, type.shape);
+    return bytes.as_packed_tensor(type.dtype, type.shape, type.packed_bits);
   }
   Tensor elements;
   if (field == tensor_value::kFloats || field == tensor_value::kDoubles) {

@@ -1,6 +1,5 @@
 #include "mil/literal.h"
 
-#include "base/blob_format.h"
 #include "base/require.h"
 
 namespace pippin::mil {
@@ -53,29 +52,6 @@ Tensor value_of(const Literal& literal) {
   if (!literal.permutation.empty()) tensor = transposed(tensor, literal.permutation);
   if (literal.type.kind == Type::Kind::kList) return tensor;
   return tensor.reshaped(literal.type.shape);
-}
-
-Tensor unpack_bits(std::string_view packed, int bits, DType dtype, Ints shape, BitOrder order) {
-  require(1 <= bits && bits <= 8, "elements of {} bits cannot be unpacked", bits);
-  const int64_t count = element_count(shape);
-  const uint64_t needed = packed_size(count, dtype, bits);
-  require(packed.size() == needed, "{} elements of {} bits need {} bytes, but there are {}", count,
-          bits, needed, packed.size());
-  const auto byte = [&](size_t i) -> uint32_t {
-    return i < packed.size() ? static_cast<uint8_t>(packed[i]) : 0;
-  };
-  const uint32_t sign = dtype == DType::kI8 ? 1u << (bits - 1) : 0;
-  Tensor result = Tensor::empty(dtype, std::move(shape));
-  std::byte* elements = result.mutable_bytes();
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t first = i * bits / 8;
-    const int skip = static_cast<int>(i * bits % 8);
-    const uint32_t shifted = order == BitOrder::kLowestFirst
-                                 ? (byte(first) | byte(first + 1) << 8) >> skip
-                                 : (byte(first) << 8 | byte(first + 1)) >> (16 - skip - bits);
-    elements[i] = static_cast<std::byte>(((shifted & ((1u << bits) - 1)) ^ sign) - sign);
-  }
-  return result;
 }
 
 }  // namespace pippin::mil

@@ -17,10 +17,4 @@ std::optional<DType> find_dtype(std::string_view name);
 // The elements, with the type and shape that the literal declares. Throws its fault, if it has one.
 Tensor value_of(const Literal& literal);
 
-enum class BitOrder : uint8_t { kLowestFirst, kHighestFirst };
-
-// Elements of `bits` each, as u8 or sign-extended as i8. Throws unless the size is exactly right.
-Tensor unpack_bits(std::string_view packed, int bits, DType dtype, Ints shape,
-                   BitOrder order = BitOrder::kLowestFirst);
-
 }  // namespace pippin::mil

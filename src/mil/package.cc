@@ -96,19 +96,12 @@ class WeightFiles {
             record.size, type, needed);
     const Bytes data = file.slice(record.data_offset, record.size);
     if (type.packed_bits == 0) return data.as_tensor(type.dtype, type.shape);
-
-    // Functions share weights by naming the same blob.
-    Tensor& elements = unpacked_[data.data()];
-    if (!elements.defined() || elements.shape() != type.shape || elements.dtype() != type.dtype) {
-      elements = unpack_bits(data.view(), type.packed_bits, type.dtype, type.shape);
-    }
-    return elements;
+    return data.as_packed_tensor(type.dtype, type.shape, type.packed_bits);
   }
 
   const FileLookup& files_;
   std::string folder_;
   std::map<std::string, Bytes> loaded_;
-  std::map<const char*, Tensor> unpacked_;
 };
 
 std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/blob_format.h"
 #include "base/mapped_pages.h"
 #include "base/output_file.h"
 #include "base/require.h"
@@ -31,6 +32,8 @@ void verify_variant(const Variant& variant, const Stage& stage) {
     const Ints& order = blob.permutation;
     require(order.empty() || (order.size() == blob.source.rank() && is_permutation(order)),
             "{} is not an order of the axes of {}", order, blob.source);
+    require(blob.packed_bits == 0 || blob_type(blob.dtype, blob.packed_bits) != 0,
+            "a Core ML weight cannot be {} in {} bits", blob.dtype, blob.packed_bits);
   }
 }
 

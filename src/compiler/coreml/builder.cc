@@ -60,10 +60,6 @@ Ints declared_shape(const Shape& shape) {
   return sizes;
 }
 
-Ints Weight::shape() const {
-  return permutation.empty() ? data.shape() : permuted(data.shape(), permutation);
-}
-
 std::optional<double> Var::fill() const {
   const Fill* fill = std::get_if<Fill>(&contents);
   return fill ? std::optional(fill->value) : std::nullopt;
@@ -76,7 +72,7 @@ bool Var::is_constant() const {
 std::optional<Tensor> Var::elements() const {
   if (!is_constant()) return std::nullopt;
   if (fill()) return fill_literal(*this).tensor;
-  if (weight()->scale.defined() || !weight()->permutation.empty()) return std::nullopt;
+  if (weight()->is_compressed() || !weight()->permutation.empty()) return std::nullopt;
   return weight()->data;
 }
 
@@ -217,8 +213,8 @@ int MilBuilder::materialize(const Var& x, std::string_view role) {
     return emit_reshape(computed->id, x.shape);
   }
   if (const Weight* weight = x.weight()) {
-    if (weight->scale.defined())
-      return emit_reshape(emit_dequantized(*weight, x.dtype, role), x.shape);
+    if (weight->is_compressed())
+      return emit_reshape(emit_compressed(*weight, x.dtype, role), x.shape);
     if (weight->permutation.empty() && x.shape.is_static()) {
       return emit_literal(make_literal(weight->data.reshaped(x.shape.to_ints()), x.dtype), role);
     }
@@ -241,17 +237,17 @@ int MilBuilder::emit_literal(mil::Literal literal, std::string_view role) {
   return append(std::move(instruction), {type}, key);
 }
 
-int MilBuilder::emit_dequantized(const Weight& weight, DType dtype, std::string_view role) {
-  const DType packed = weight.data.dtype();
-  const mil::Literal data = make_literal(weight.data, packed, weight.permutation);
-  const mil::Literal scale = make_literal(weight.scale, dtype, weight.permutation);
-  const mil::Literal zero = make_literal(weight.zero, packed, weight.permutation);
-  const std::string key =
-      format_text("({} - {}) * {}", identity_of(data), identity_of(zero), identity_of(scale));
-
-  Instruction instruction{.operation = make_dequantization(opset_, data, scale, zero),
-                          .role = role};
-  return append(std::move(instruction), {{dtype, data.type.shape}}, key);
+int MilBuilder::emit_compressed(const Weight& weight, DType dtype, std::string_view role) {
+  const std::string key = format_text("{} {}", dtype, identity_of(weight));
+  if (const auto found = emitted_.find(key); found != emitted_.end()) return found->second;
+  int id = -1;
+  for (mil::Operation& operation : make_expansion(weight, dtype, opset_)) {
+    Instruction instruction{.operation = std::move(operation), .role = role};
+    if (id >= 0) instruction.operands.emplace_back("data", id);
+    id = append(std::move(instruction), {{dtype, weight.shape()}}, format_text("{} {}", id, key));
+  }
+  compressed_.push_back(weight);
+  return emitted_[key] = id;
 }
 
 // Sizes are computed only where nothing simpler says the same, and the target never holds a 0,

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "compiler/coreml/weight.h"
 #include "ir/graph.h"
 #include "mil/names.h"
 #include "mil/program.h"
@@ -17,17 +18,6 @@ namespace pippin::coreml {
 inline constexpr int kMaxMilRank = 5;
 
 class MilBuilder;
-
-// A constant that refers to the graph's own tensor. Nothing is converted or copied until the
-// package is written.
-struct Weight {
-  Tensor data;
-  Ints permutation;  // Of all three tensors; empty for none.
-  Tensor scale;  // If defined, the value is (data - zero) * scale. Both have the rank of `data`.
-  Tensor zero;
-
-  Ints shape() const;  // After the permutation.
-};
 
 // A tensor that operations can read. It costs nothing until one does, so its shape may have any
 // rank: a reshape only changes `shape`, and is emitted for the operation that needs it.
@@ -51,7 +41,7 @@ struct Var {
 
   // Whether it can be a parameter that MIL wants constant.
   bool is_constant() const;
-  // The elements of a constant that is neither quantized nor waiting for a permutation.
+  // The elements of a constant that is neither compressed nor waiting for a permutation.
   std::optional<Tensor> elements() const;
 };
 using Vars = std::vector<Var>;
@@ -143,7 +133,7 @@ class MilBuilder {
   int append(Instruction instruction, const Types& results, const std::string& key);
   int materialize(const Var& x, std::string_view role);
   int emit_literal(mil::Literal literal, std::string_view role);
-  int emit_dequantized(const Weight& weight, DType dtype, std::string_view role);
+  int emit_compressed(const Weight& weight, DType dtype, std::string_view role);
   int emit_reshape(int id, const Shape& shape);
   std::vector<bool> find_live_instructions() const;
 
@@ -162,6 +152,7 @@ class MilBuilder {
   std::vector<int> inputs_;
   std::vector<int> outputs_;
   std::unordered_map<std::string, int> emitted_;  // First results, by a key of what was asked.
+  std::vector<Weight> compressed_;                // Keys hold their addresses, so they must live.
   std::vector<KnownSize> known_sizes_;
   std::vector<Dim> solving_;
   std::optional<Dim> missing_size_;

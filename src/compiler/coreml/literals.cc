@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "compiler/coreml/weight.h"
 
 namespace pippin::coreml {
 
@@ -25,16 +26,6 @@ std::string identity_of(const mil::Literal& literal) {
     return key + format_text("@{}", static_cast<const void*>(tensor.stored_bytes()));
   }
   return key.append(tensor.stored_data());
-}
-
-std::optional<int> channel_axis(const Ints& shape) {
-  int found = -1;
-  for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    if (shape[axis] == 1) continue;
-    if (found >= 0) return std::nullopt;
-    found = axis;
-  }
-  return found;
 }
 
 mil::Operation make_dequantization(mil::Opset opset, const mil::Literal& data,

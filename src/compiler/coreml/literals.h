@@ -14,10 +14,6 @@ mil::Literal make_literal(Tensor tensor, DType dtype, Ints permutation = {});
 // Text that is equal only for equal literals, for as long as their tensors live. No weight is read.
 std::string identity_of(const mil::Literal& literal);
 
-// The axis along which per-channel parameters of this shape vary: -1 if they are all one value, and
-// nothing if they vary along several.
-std::optional<int> channel_axis(const Ints& shape);
-
 // The operation, without its output, that expands (data - zero) * scale when the model loads. Scale
 // and zero have one shape, of the data's rank. Before iOS 18 it may vary along one axis only.
 mil::Operation make_dequantization(mil::Opset opset, const mil::Literal& data,

@@ -18,6 +18,8 @@ namespace {
 
 using Reason = std::optional<std::string>;
 
+constexpr size_t kMostLayersInANote = 3;
+
 bool is_empty(Value value) { return value.shape().element_count() == 0; }
 
 Reason find_type_blocker(DType dtype) {
@@ -28,9 +30,9 @@ Reason find_type_blocker(DType dtype) {
 // Messages about layers, each given once with all the layers that it is about.
 class LayerMessages {
  public:
-  void add(std::string_view id, std::string_view message, Node node) {
+  void add(std::string_view id, std::string_view message, Node node, std::string_view fix = {}) {
     const auto [position, is_new] = positions_.try_emplace(std::string(message), entries_.size());
-    if (is_new) entries_.push_back({id, position->first});
+    if (is_new) entries_.push_back({id, position->first, std::string(fix)});
     std::vector<std::string>& layers = entries_[position->second].layers;
     const std::string layer = to_string(node);
     if (layers.empty() || layers.back() != layer) layers.push_back(layer);
@@ -38,13 +40,14 @@ class LayerMessages {
 
   Notes lines(size_t most_layers) const {
     Notes lines;
-    for (const auto& [id, message, layers] : entries_) {
+    for (const auto& [id, message, fix, layers] : entries_) {
       const size_t shown = std::min(layers.size(), most_layers);
       const std::string rest =
           shown < layers.size() ? format_text(" and {} more", layers.size() - shown) : "";
       lines.push_back({.id = std::string(id),
                        .place = {.context = join(std::span(layers).first(shown)) + rest},
-                       .cause = message});
+                       .cause = message,
+                       .fix = fix});
     }
     return lines;
   }
@@ -53,6 +56,7 @@ class LayerMessages {
   struct Entry {
     std::string_view id;
     std::string message;
+    std::string fix;
     std::vector<std::string> layers;
   };
   std::vector<Entry> entries_;
@@ -104,7 +108,7 @@ class GraphLowering {
     checks_.name();
     if (const Reason missing = mil_.take_missing_size())
       return {.reason = "Core ML cannot give the outputs their shapes: " + *missing};
-    Lowering lowering;
+    Lowering lowering{.notes = remarks_.lines(kMostLayersInANote)};
     lowering.sources = mil_.finish(lowering.function);
     checks_.record(lowering.function);
     return lowering;
@@ -194,6 +198,8 @@ class GraphLowering {
     if (!lowered) lowered = lowering_table().lower(site);
     if (Reason missing = mil_.take_missing_size()) return missing;
     if (lowered->reason) return lowered->reason;
+    if (const auto& remark = lowered->remark)
+      remarks_.add(remark->id, remark->cause, node, remark->fix);
     for (const Value result : node.results()) {
       values_[result.id()] = reshape(lowered->results.at(result.index()), result.shape());
     }
@@ -210,6 +216,7 @@ class GraphLowering {
   std::vector<bool> is_wide_;
   Vars values_;
   std::vector<Reason> blockers_;
+  LayerMessages remarks_;
   std::vector<std::string> output_names_;
 };
 
@@ -280,7 +287,6 @@ std::string_view find_risk(Node node, const Bindings& smallest, DType float_type
 }
 
 Notes describe_layers(const Graph& graph, const std::vector<NodePrecision>& precision) {
-  constexpr size_t kMostLayersNamed = 3;
   Bindings smallest;
   for (const Dim& symbol : input_symbols(graph))
     smallest[symbol.name()] = std::max<int64_t>(symbol.lower_bound(), 1);
@@ -292,7 +298,7 @@ Notes describe_layers(const Graph& graph, const std::vector<NodePrecision>& prec
     if (!reason.empty())
       messages.add("kept-in-fp32", format_text("kept in fp32, because {}", reason), node);
   }
-  return messages.lines(kMostLayersNamed);
+  return messages.lines(kMostLayersInANote);
 }
 
 }  // namespace
@@ -324,7 +330,7 @@ Lowering lower(const Graph& graph, const CompileOptions& options,
       as_own_fault([] { return std::string("the Core ML lowering of the outputs failed"); },
                    [&] { return nodes.finish(); });
   if (lowering.reason) return lowering;
-  lowering.notes = describe_interface(graph, enumerated, lowering.function);
+  append(lowering.notes, describe_interface(graph, enumerated, lowering.function));
   append(lowering.notes, describe_layers(graph, precision));
   return lowering;
 }

@@ -92,13 +92,9 @@ AxisView::AxisView(const Var& x, int axis) : x(x), axis(axis) {
 Var reshape(Var x, const Shape& shape) {
   x.shape = shape;
   Weight* weight = std::get_if<Weight>(&x.contents);
-  if (!weight || !weight->permutation.empty() || !shape.is_static()) return x;
-  if (weight->scale.defined()) {
-    if (weight->scale.size() > 1 || shape.empty() || shape.rank() > kMaxMilRank) return x;
-    weight->scale = weight->scale.reshaped(Ints(shape.size(), 1));
-    weight->zero = weight->zero.reshaped(Ints(shape.size(), 1));
-  }
-  weight->data = weight->data.reshaped(shape.to_ints());
+  if (!weight || !shape.is_static()) return x;
+  if (weight->is_compressed() && (shape.empty() || shape.rank() > kMaxMilRank)) return x;
+  if (std::optional<Weight> same = weight->reshaped(shape.to_ints())) *weight = std::move(*same);
   return x;
 }
 

@@ -29,7 +29,7 @@ Partitions cut_by_weights(const Graph& graph) {
   double weights = 0;
   for (const Node node : graph.nodes()) {
     if (node.as<Input>()) continue;
-    const bool unpacks = is_any<Dequantize, Reshape, Transpose, Cast>(node) &&
+    const bool unpacks = is_any<Dequantize, Depalettize, Reshape, Transpose, Cast>(node) &&
                          stored.has_all(node.inputs()) && node.result().shape().is_static();
     if (node.as<Constant>() || unpacks) {
       stored.add(node.result());

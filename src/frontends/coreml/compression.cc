@@ -1,14 +1,15 @@
-// Compressed weights and quantized activations. Affine weights stay compressed in the graph; tables
-// and sparse weights are expanded here.
+// Compressed weights and quantized activations. Scaled integers and palettes stay compressed in the
+// graph, and in place in the weight file. The graph has no sparse form, so their zeros are filled
+// in.
 #include <bit>
 #include <cstring>
 
+#include "base/packed_bits.h"
 #include "eval/evaluate.h"
 #include "frontends/coreml/call.h"
 #include "ir/compose/shapes.h"
-#include "ir/ops/index.h"
+#include "ir/ops/elementwise.h"
 #include "ir/ops/quantize.h"
-#include "mil/literal.h"
 
 namespace pippin::coreml {
 namespace {
@@ -43,16 +44,27 @@ Value along_quantized_axis(Call& call, Builder& b, Value parameter, Value x) {
   return along_axis(b, parameter, call.axis("axis", x.rank()), x.rank());
 }
 
-// (data - offset) * scale, where the offset may be a float.
-Value shift_and_scale(Builder& b, Value data, Value scale, Value offset) {
-  if (!offset) offset = b.scalar(0, data.dtype());
-  if (is_integer(data.dtype()) && offset.dtype() == data.dtype()) {
-    return b.add(Dequantize{}, data, scale, offset);
-  }
+// (data - offset) * scale in ordinary ops, for data that is not a tensor of integer codes.
+Value scale_values(Builder& b, Value data, Value scale, Value offset) {
   return in_f32({b, scale}, [&](Term factor) {
     const DType dtype = factor.value.dtype();
-    return (Term{b, data}.cast(dtype) - b.cast(offset, dtype)) * factor;
+    const Term values = Term{b, data}.cast(dtype);
+    return (offset ? values - b.cast(offset, dtype) : values) * factor;
   });
+}
+
+// The same for any data. The offset may be missing, or a float.
+Value shift_and_scale(Builder& b, Value data, Value scale, Value offset, const Ints& block = {}) {
+  if (!is_integer(data.dtype())) return scale_values(b, data, scale, offset);
+  if (!offset) offset = b.scalar(0, data.dtype());
+  if (offset.dtype() == data.dtype() || offset.dtype() == scale.dtype()) {
+    return b.add(Dequantize{block}, data, scale, offset);
+  }
+  require(is_float(offset.dtype()), "the offset {} must be a float, or of the type of the data {}",
+          offset.type(), data.type());
+  const Value wide =
+      b.add(Dequantize{block}, data, b.cast(scale, DType::kF32), b.cast(offset, DType::kF32));
+  return b.cast(wide, scale.dtype());
 }
 
 Importer dequantizing(const char* parameter) {
@@ -97,47 +109,89 @@ Blocks split_into_blocks(const Ints& data, const Ints& parameters) {
   return blocks;
 }
 
-Value scale_blocks(Call& call, Builder& b, const Tensor& data) {
-  const Tensor scale = weight(call, "scale");
-  const Blocks blocks = split_into_blocks(data.shape(), scale.shape());
-  Value offset;
-  if (call.has("offset")) {
-    const Tensor given = weight(call, "offset");
-    require(given.shape() == scale.shape(), "the offset {} must have the shape of the scale {}",
-            given, scale);
-    offset = b.constant(given.reshaped(blocks.parameters));
+// The size of a block along each axis. Nothing if the parameters simply broadcast.
+Ints block_sizes(const Ints& data, const Ints& counts) {
+  Ints sizes;
+  bool broadcasts = true;
+  for (size_t axis = 0; axis < data.size(); ++axis) {
+    sizes.push_back(std::max<int64_t>(data[axis] / counts[axis], 1));
+    broadcasts = broadcasts && (counts[axis] == 1 || sizes[axis] == 1);
   }
-  const Value result = shift_and_scale(b, b.constant(data.reshaped(blocks.data)),
-                                       b.constant(scale.reshaped(blocks.parameters)), offset);
-  return b.reshape(result, data.shape());
+  return broadcasts ? Ints{} : sizes;
 }
 
-// Rows of `table`, [blocks..., entries, vector size], chosen by the indices of each block. A row's
-// elements go along `vector_axis`.
-Tensor look_up(const Tensor& indices, const Tensor& table, int vector_axis) {
-  const Ints& sizes = table.shape();
+// The scale and the offset of an operation on blocks. The offset may be undefined.
+struct BlockScales {
+  Tensor scale;
+  Tensor offset;
+};
+
+BlockScales read_block_scales(Call& call, const Ints& shape) {
+  BlockScales scales{.scale = weight(call, "scale")};
+  split_into_blocks(shape, scales.scale.shape());
+  if (!call.has("offset")) return scales;
+  scales.offset = weight(call, "offset");
+  require(scales.offset.shape() == scales.scale.shape(),
+          "the offset {} must have the shape of the scale {}", scales.offset, scales.scale);
+  return scales;
+}
+
+Value scale_blocks(Builder& b, Value data, const BlockScales& scales) {
+  const Ints shape = data.shape().to_ints(), counts = scales.scale.shape();
+  const Ints block = block_sizes(shape, counts);
+  const bool splits = !block.empty() && !is_integer(data.dtype());
+  const Blocks view = splits ? split_into_blocks(shape, counts) : Blocks{shape, counts};
+  const auto parameter = [&](const Tensor& tensor) {
+    return tensor.defined() ? b.constant(tensor.reshaped(view.parameters)) : Value{};
+  };
+  const Value result = shift_and_scale(b, b.reshape(data, view.data), parameter(scales.scale),
+                                       parameter(scales.offset), block);
+  return b.reshape(result, shape);
+}
+
+// A table is [groups..., entries, vector size]. The graph's palettes are floats, so a table of
+// integers, which fp16 holds exactly, is looked up as floats and cast back.
+Value look_up(Builder& b, const Tensor& indices, const Tensor& table, int vector_axis) {
   require(table.rank() == indices.rank() + 2 && indices.dtype() == DType::kU8,
           "the table {} does not fit the indices {}", table, indices);
-  const int64_t entries = sizes.end()[-2], width = sizes.back();
-  const Blocks blocks = split_into_blocks(indices.shape(), {sizes.begin(), sizes.end() - 2});
-  for (const uint8_t index : indices.data<uint8_t>()) {
-    require(index < entries, "index {} is outside a table of {} entries", index, entries);
+  const int64_t entries = table.shape().end()[-2];
+  if (entries < int64_t{1} << (indices.packed_bits() ? indices.packed_bits() : 8)) {
+    for (int64_t i = 0; i < indices.size(); ++i) {
+      require(indices.at(i) < entries, "index {} is outside a table of {} entries", indices.at(i),
+              entries);
+    }
   }
-  Tensor first_rows = Tensor::empty(DType::kI32, blocks.parameters);
-  int64_t row = 0;
-  for (int32_t& first : first_rows.mutable_data<int32_t>()) {
-    first = static_cast<int32_t>(std::exchange(row, row + entries));
-  }
-  const Tensor rows = eval::evaluate(
-      Binary{}, Tensors{indices.cast(DType::kI32).reshaped(blocks.data), first_rows})[0];
-  const Tensor vectors = eval::evaluate(
-      Gather{}, Tensors{table.reshaped({row, width}), rows.reshaped(indices.shape())})[0];
-  if (width == 1) return vectors.reshaped(indices.shape());
+  const Tensor palettes = size_of(table.dtype()) == 1 ? table.cast(DType::kF16) : table;
+  const Value values = b.add(Depalettize{vector_axis}, b.constant(indices), b.constant(palettes));
+  return b.cast(values, table.dtype());
+}
 
-  Ints perm = axis_range(0, indices.rank()), shape = indices.shape();
-  perm.insert(perm.begin() + vector_axis + 1, indices.rank());
-  shape[vector_axis] *= width;
-  return transposed(vectors, perm).reshaped(shape);
+// Where each palette lies within one block, the scales go into its entries.
+Value scale_palettes(Builder& b, Node lookup, const BlockScales& scales) {
+  const Value palettes = lookup.input(1);
+  Ints counts = scales.scale.shape();
+  for (int axis = 0; axis < std::ssize(counts); ++axis) {
+    if (palettes.dim(axis).value() % counts[axis] != 0)
+      return scale_blocks(b, lookup.result(), scales);
+  }
+  counts.insert(counts.end(), {1, 1});
+  const BlockScales of_entries{
+      .scale = scales.scale.reshaped(counts),
+      .offset = scales.offset.defined() ? scales.offset.reshaped(counts) : Tensor{}};
+  const Tensor scaled = materialize(scale_blocks(b, palettes, of_entries));
+  return b.add(lookup.op(), lookup.input(0), b.constant(scaled));
+}
+
+void import_blockwise_shift_scale(Call& call, Builder& b) {
+  const Value data = call.input("data");
+  const Node producer = data.producer();
+  const Node lookup =
+      producer.as<Cast>() && is_integer(data.dtype()) ? producer.input(0).producer() : producer;
+  if (lookup.as<Depalettize>()) {
+    return call.bind(scale_palettes(b, lookup, read_block_scales(call, data.shape().to_ints())));
+  }
+  const Tensor codes = materialize(data);
+  call.bind(scale_blocks(b, b.constant(codes), read_block_scales(call, codes.shape())));
 }
 
 int read_vector_axis(Call& call, const Tensor& indices, const Tensor& table) {
@@ -149,8 +203,13 @@ int read_vector_axis(Call& call, const Tensor& indices, const Tensor& table) {
 Tensor unpack_parameter(Call& call, const std::string& name, int bits) {
   const Tensor packed = call.constant(name);
   require(packed.dtype() == DType::kU8, "'{}' must be bytes, not {}", name, packed);
-  const std::string_view bytes(reinterpret_cast<const char*>(packed.bytes()), packed.size());
-  return mil::unpack_bits(bytes, bits, DType::kU8, call.integers("shape"));
+  require(1 <= bits && bits <= 8, "elements of {} bits cannot be unpacked", bits);
+  const Ints shape = call.integers("shape");
+  const int64_t count = element_count(shape), needed = packed_bytes(count, bits);
+  require(packed.size() == needed, "{} elements of {} bits need {} bytes, but there are {}", count,
+          bits, needed, packed.size());
+  return Tensor::packed_view(DType::kU8, shape, bits, packed.bytes(),
+                             std::make_shared<const Tensor>(packed));
 }
 
 void import_lut_to_dense(Call& call, Builder& b) {
@@ -158,13 +217,14 @@ void import_lut_to_dense(Call& call, Builder& b) {
   if (call.has("shape")) {
     const auto entries = static_cast<uint64_t>(table.size());
     require(std::has_single_bit(entries), "a table cannot have {} entries", entries);
-    const Tensor indices = unpack_parameter(call, "indices", std::countr_zero(entries));
-    const Tensor values =
-        look_up(indices.reshaped({indices.size()}), table.reshaped({1, table.size(), 1}), 0);
-    return call.bind(b.constant(values.reshaped(indices.shape())));
+    const Tensor stored = unpack_parameter(call, "indices", std::countr_zero(entries));
+    const Tensor indices = stored.rank() > 0 ? stored : stored.reshaped({1});
+    Ints shape(indices.rank(), 1);
+    shape.insert(shape.end(), {table.size(), 1});
+    return call.bind(b.reshape(look_up(b, indices, table.reshaped(shape), 0), stored.shape()));
   }
   const Tensor indices = weight(call, "indices");
-  call.bind(b.constant(look_up(indices, table, read_vector_axis(call, indices, table))));
+  call.bind(look_up(b, indices, table, read_vector_axis(call, indices, table)));
 }
 
 // Calls visit(position among all, position among the set) for each set element of the mask.
@@ -211,7 +271,8 @@ void bind_sparse(Call& call, Builder& b, const Tensor& mask, const Tensor& dense
 void import_lut_to_sparse(Call& call, Builder& b) {
   const Tensor mask = weight(call, "indices_mask"), table = weight(call, "lut");
   const int axis = read_vector_axis(call, mask, table);
-  const Tensor dense = look_up(to_dense(mask, weight(call, "indices_nonzero_data")), table, axis);
+  const Tensor dense =
+      materialize(look_up(b, to_dense(mask, weight(call, "indices_nonzero_data")), table, axis));
 
   // Each flag now covers a whole vector.
   Ints shape = mask.shape(), strides = dense_strides(shape);
@@ -235,12 +296,12 @@ void add_compression_importers(ImporterTable& table) {
         call.has("shape") ? unpack_parameter(call, "mask", 1) : weight(call, "mask");
     call.bind(b.constant(to_dense(mask, weight(call, "nonzero_data"))));
   });
-  table.add("constexpr_blockwise_shift_scale", Opset::kCoreML8,
-            [](Call& call, Builder& b) { call.bind(scale_blocks(call, b, weight(call, "data"))); });
+  table.add("constexpr_blockwise_shift_scale", Opset::kCoreML8, import_blockwise_shift_scale);
   table.add("constexpr_lut_to_sparse", Opset::kCoreML8, import_lut_to_sparse);
   table.add("constexpr_sparse_blockwise_shift_scale", Opset::kCoreML8, [](Call& call, Builder& b) {
     const Tensor mask = weight(call, "data_mask");
-    const Value dense = scale_blocks(call, b, to_dense(mask, weight(call, "nonzero_data")));
+    const Value dense = scale_blocks(b, b.constant(to_dense(mask, weight(call, "nonzero_data"))),
+                                     read_block_scales(call, mask.shape()));
     bind_sparse(call, b, mask, materialize(dense));
   });
 }

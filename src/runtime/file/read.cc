@@ -283,7 +283,8 @@ class Reader {
   Blob read(const fb::Blob& blob) {
     return {.source = pick(tensors_, blob.tensor(), "tensor"),
             .permutation = numbers(blob.permutation()),
-            .dtype = decode<DType>(blob.dtype(), "element type")};
+            .dtype = decode<DType>(blob.dtype(), "element type"),
+            .packed_bits = blob.packed_bits()};
   }
 
   Variant read(const fb::Variant& variant) {

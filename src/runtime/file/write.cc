@@ -30,6 +30,16 @@ class DataSection {
     return {by_address->second, bytes.size()};
   }
 
+  // Lets these very bytes be shared, if they are placed already as another kind. Core ML takes
+  // some packed integers as plain bytes.
+  void allow_other_kind(std::string_view bytes, uint64_t kind) {
+    const auto placed = by_address_.lower_bound({bytes.data(), bytes.size(), 0});
+    if (placed == by_address_.end()) return;
+    const auto [address, size, placed_kind] = placed->first;
+    if (address == bytes.data() && size == bytes.size())
+      by_address_.try_emplace({address, size, kind}, placed->second);
+  }
+
   uint64_t size() const { return size_; }
 
   void write(FileWriter& file) const {
@@ -117,9 +127,13 @@ class Writer {
     return b_.CreateSharedString(text.data(), text.size());
   }
 
+  static uint8_t stored_type(const Tensor& tensor) {
+    return static_cast<uint8_t>(code(tensor.stored_dtype()) | tensor.packed_bits()
+                                                                  << kPackedBitsShift);
+  }
+
   uint32_t add(const Tensor& tensor) {
-    const auto stored = static_cast<uint8_t>(code(tensor.stored_dtype()) | tensor.packed_bits()
-                                                                               << kPackedBitsShift);
+    const uint8_t stored = stored_type(tensor);
     const fb::Extent extent = data_.add(tensor.stored_data(), stored);
     return tensors_.add({extent.offset(), tensor.dtype(), stored, tensor.shape()}, [&] {
       return fb::CreateTensor(b_, code(tensor.dtype()), stored, b_.CreateVector(tensor.shape()),
@@ -237,9 +251,10 @@ class Writer {
   }
 
   Offset<fb::Blob> add(const Blob& blob) {
-    PIPPIN_CHECK(blob.packed_bits == 0);  // The schema has no field for it.
+    data_.allow_other_kind(blob.source.stored_data(), stored_type(blob.source));
     const uint32_t tensor = add(blob.source);
-    return fb::CreateBlob(b_, tensor, b_.CreateVector(blob.permutation), code(blob.dtype));
+    return fb::CreateBlob(b_, tensor, b_.CreateVector(blob.permutation), code(blob.dtype),
+                          static_cast<uint8_t>(blob.packed_bits));
   }
 
   Offset<fb::Variant> add(const Variant& variant) {

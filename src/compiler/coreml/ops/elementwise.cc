@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "compiler/coreml/ops/table.h"
+#include "compiler/coreml/ops/stored_weights.h"
 #include "ir/ops/norm.h"
 
 namespace pippin::coreml {
@@ -211,6 +211,7 @@ Lowered lower_binary(const Binary& op, const Site& site) {
   if (is_comparison(op.kind)) return lower_comparison(op.kind, site);
   const Var x = site.input(0), y = site.input(1);
   if (x.dtype == DType::kBool) return bool_binary(op.kind, x, y);
+  if (const auto weight = adjust_palettized(site, op.kind, x, y)) return *weight;
   switch (op.kind) {
     case BinaryKind::kAdd: return wrap_to(x + y, site.dtype());
     case BinaryKind::kSub: return wrap_to(x - y, site.dtype());

@@ -1,10 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compiler/coreml/literals.h"
-#include "compiler/coreml/ops/table.h"
-#include "eval/evaluate.h"
-#include "ir/ops/elementwise.h"
+#include "compiler/coreml/ops/stored_weights.h"
+#include "ir/builder.h"
 #include "ir/ops/quantize.h"
 
 namespace pippin::coreml {
@@ -19,17 +17,6 @@ struct Parameters {
   Tensor scale;
   Tensor zero;
 };
-
-Tensor broadcast_tensor(const Tensor& tensor, const Ints& shape) {
-  Ints aligned(shape.size() - tensor.rank(), 1);
-  aligned.insert(aligned.end(), tensor.shape().begin(), tensor.shape().end());
-  if (aligned == shape) return tensor.reshaped(shape);
-  Ints strides = dense_strides(aligned);
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (aligned[axis] == 1) strides[axis] = 0;
-  }
-  return strided_copy(tensor, shape, strides);
-}
 
 // Nothing if MIL's quantized operations cannot take them.
 std::optional<Parameters> find_parameters(const Site& site) {
@@ -57,35 +44,27 @@ std::optional<Arguments> native_arguments(const Site& site) {
   if (!axis || (*axis >= 0 && !site.shape()[*axis].is_static())) return std::nullopt;
   const auto& [scale, zero] = *parameters;
   const Ints shape = *axis < 0 ? Ints{} : Ints{scale.size()};
-  Arguments arguments = {{"scale", site.mil.constant(scale.reshaped(shape), site.float_type)},
-                         {"zero_point", site.mil.constant(zero.reshaped(shape), zero.dtype())}};
+  Arguments arguments = {{"scale", site.mil.constant(scale.reshaped(shape), site.float_type)}};
+  // Core ML is faster without a zero point than with one of 0.
+  if (uniform_value(site.node.input(2)) != 0) {
+    arguments.emplace_back("zero_point", site.mil.constant(zero.reshaped(shape), zero.dtype()));
+  }
   if (*axis >= 0) arguments.emplace_back("axis", *axis);
   return arguments;
 }
 
-// A weight stays compressed where the opset can expand it on loading.
-Var dequantize_weight(const Dequantize& op, const Site& site) {
-  if (site.is_dry_run) return site.mil.full(site.shape(), 1, DType::kF32);
-  const auto [x, scale, zero] = site.node.inputs<3>();
-  const std::optional<Parameters> parameters = find_parameters(site);
-  const bool is_per_channel = parameters && channel_axis(parameters->scale.shape());
-  if (parameters &&
-      site.mil.supports(is_per_channel ? mil::Opset::kCoreML6 : mil::Opset::kCoreML8)) {
-    const Weight weight{
-        .data = *x.constant(), .scale = parameters->scale, .zero = parameters->zero};
-    return {&site.mil, DType::kF32, site.shape(), weight};
-  }
-  const Tensors operands = {*x.constant(), *scale.constant(), *zero.constant()};
-  return site.mil.constant(eval::evaluate(op, operands)[0], DType::kF32);
-}
-
 Lowered lower_dequantize(const Dequantize& op, const Site& site) {
-  if (std::ranges::all_of(site.node.inputs(), &Value::constant)) return dequantize_weight(op, site);
+  if (std::ranges::all_of(site.node.inputs(), &Value::constant))
+    return lower_affine_weight(op, site);
   if (std::optional<Arguments> arguments = native_arguments(site)) {
     arguments->emplace_back("input", cast(site.held(0), site.node.input(0).dtype()));
     return site.mil.op("dequantize", *arguments, site.type());
   }
-  return cast(site.input(0) - site.input(2), DType::kF32) * cast(site.held(1), DType::kF32);
+  const auto wide = [&](int index) { return cast(site.held(index), DType::kF32); };
+  if (op.block.empty() && is_integer(site.node.input(2).dtype())) {
+    return cast(site.input(0) - site.input(2), DType::kF32) * wide(1);
+  }
+  return scale_blocks(wide(0), wide(1), wide(2), op.block);
 }
 
 Lowered lower_quantize(const Quantize&, const Site& site) {

@@ -18,7 +18,7 @@ float saturate(double value) {
 Var saturate_mask(const Var& x) {
   if (x.fill()) return x.mil->full(x.shape, saturate(*x.fill()), x.dtype);
   if (const Weight* weight = x.weight()) {
-    if (weight->scale.defined() || fits(weight->data, DType::kF16)) return x;
+    if (weight->is_compressed() || fits(weight->data, DType::kF16)) return x;
     Var saturated = x;
     Tensor& data = std::get<Weight>(saturated.contents).data;
     data = data.cast(DType::kF32).clone();
@@ -61,6 +61,7 @@ const LoweringTable& lowering_table() {
     add_recurrent_lowerings(table);
     add_reduce_lowerings(table);
     add_resample_lowerings(table);
+    add_stored_weight_lowerings(table);
     add_window_lowerings(table);
     return table;
   }();

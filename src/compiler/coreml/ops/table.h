@@ -30,6 +30,13 @@ struct Site {
   TensorType type() const { return {working_type(dtype(), float_type), shape()}; }
 };
 
+// What a user should know about how a node was lowered.
+struct Remark {
+  std::string_view id;
+  std::string cause;
+  std::string fix;
+};
+
 // A node's results, in any shape with the right number of elements, or why Core ML cannot take it.
 struct Lowered {
   Lowered() = default;
@@ -38,6 +45,7 @@ struct Lowered {
 
   Vars results;
   std::optional<std::string> reason;
+  std::optional<Remark> remark;
 };
 
 // Whether a lowering declines may depend on the op, its types and which inputs are constant nodes,
@@ -75,6 +83,7 @@ void add_quantize_lowerings(LoweringTable& table);
 void add_recurrent_lowerings(LoweringTable& table);
 void add_reduce_lowerings(LoweringTable& table);
 void add_resample_lowerings(LoweringTable& table);
+void add_stored_weight_lowerings(LoweringTable& table);
 void add_window_lowerings(LoweringTable& table);
 
 }  // namespace pippin::coreml

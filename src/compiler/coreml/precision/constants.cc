@@ -4,6 +4,7 @@
 #include "compiler/coreml/precision/rules.h"
 #include "ir/builder.h"
 #include "ir/ops/matmul.h"
+#include "ir/ops/quantize.h"
 #include "ir/ops/window.h"
 
 namespace pippin::coreml::precision {
@@ -21,6 +22,19 @@ double estimate_size(Node node, const std::vector<double>& sizes) {
   if (is_kind<Unary>(node, {UnaryKind::kReciprocal})) return 1 / sizes[0];
   const double largest = std::ranges::max(sizes);
   return is_any<Conv, ConvTranspose, Linear>(node) ? std::max(largest, 1.0) : largest;
+}
+
+// Whether fp16 would spoil a compressed weight, by its scales or its palettes.
+bool has_extreme_parameters(const Draft& draft, Value value) {
+  constexpr double kSmallestScale = 0x1p-16;  // It is still finer than 8-bit codes.
+  const Node node = before_layout(value).producer();
+  if (!is_any<Dequantize, Depalettize>(node) || !node.input(0).constant()) return false;
+  const Tensor& codes = *node.input(0).constant();
+  if (size_of(codes.dtype()) > 1) return false;
+  const double peak = draft.peak(node.input(1));
+  if (node.as<Depalettize>()) return peak > Half::kMax || (peak > 0 && peak < kSmallestNormalHalf);
+  const int steps = 1 << (codes.packed_bits() ? codes.packed_bits() : 8);
+  return peak * steps > Half::kMax || (peak > 0 && peak < kSmallestScale);
 }
 
 }  // namespace
@@ -81,6 +95,12 @@ void keep_spoilt_weights(Draft& draft) {
     for (int i = 0; i < factors; ++i) {
       const double peak = draft.peak(node.input(i));
       if (peak > 0 && peak < kSmallestNormalHalf) draft.keep(node, kOutOfRange);
+    }
+    // A compressed weight takes the type of whatever reads it.
+    for (const Value input : node.inputs()) {
+      if (!has_extreme_parameters(draft, input)) continue;
+      draft.keep(input.producer());
+      draft.keep(node, kOutOfRange);
     }
   }
 }

@@ -1,24 +1,72 @@
 #include "frontends/coreml/network/layer.h"
 
+#include <cmath>
+
 #include "ir/compose/shapes.h"
 #include "ir/ops/index.h"
-#include "mil/literal.h"
+#include "ir/ops/quantize.h"
 
 namespace pippin::coreml {
 namespace {
 
-Value dequantize(Builder& b, Value codes, const protobuf::Message& quantization, int channel_axis) {
-  enum { kLinear = 101, kTable, kScale = 1, kBias, kEntries = 1 };
-  if (quantization.has(kTable)) {
-    const Value table = b.constant(quantization.message(kTable).reals(kEntries));
-    return b.add(Gather{}, table, b.cast(codes, DType::kI32));
+// A NeuralNetwork packs from the highest bit of each byte down, unlike every other format.
+Tensor read_codes(const Bytes& packed, int bits, DType dtype, const Ints& shape) {
+  const Tensor as_stored = packed.as_packed_tensor(dtype, shape, bits);
+  if (bits == 8) return as_stored;
+  const auto byte = [&](size_t i) -> uint32_t {
+    return i < packed.size() ? static_cast<uint8_t>(packed.data()[i]) : 0;
+  };
+  const Tensor codes = Tensor::empty(dtype, shape);
+  std::byte* elements = codes.mutable_bytes();
+  for (int64_t i = 0; i < codes.size(); ++i) {
+    const int64_t first = i * bits / 8, skip = i * bits % 8;
+    elements[i] =
+        static_cast<std::byte>((byte(first) << 8 | byte(first + 1)) >> (16 - skip - bits));
   }
-  const auto per_channel = [&](int field) {
-    const Tensor values = quantization.message(kLinear).reals(field);
-    if (values.size() == 0 && field == kBias) return b.scalar(0, DType::kF32);
+  return codes.packed(bits);
+}
+
+// The zero points with which (code - zero) * scale is code * scale + bias, if fp16 can hold them.
+std::optional<Tensor> zero_points(const Tensor& scales, const Tensor& biases) {
+  if (biases.size() != scales.size()) return std::nullopt;
+  std::vector<float> zeros(scales.size());
+  for (int64_t i = 0; i < scales.size(); ++i) {
+    const double zero = biases.at(i) == 0 ? 0 : -biases.at(i) / scales.at(i);
+    if (!(std::abs(zero) <= Half::kMax)) return std::nullopt;
+    zeros[i] = static_cast<float>(zero);
+  }
+  return Tensor::of(scales.shape(), zeros);
+}
+
+// A layer's main weight stays compressed. Vectors, such as biases, fold into plain constants.
+Value dequantize(Builder& b, const Tensor& codes, const protobuf::Message& quantization,
+                 int channel_axis) {
+  enum { kLinear = 101, kTable, kScale = 1, kBias, kEntries = 1 };
+  const Term x{b, b.constant(codes)};
+  const bool is_vector = codes.rank() < 2;
+  if (quantization.has(kTable)) {
+    const Tensor table = quantization.message(kTable).reals(kEntries);
+    if (is_vector || codes.dtype() != DType::kU8) {
+      return b.add(Gather{}, b.constant(table), x.cast(DType::kI32).value);
+    }
+    Ints shape(codes.rank(), 1);
+    shape.insert(shape.end(), {table.size(), 1});
+    return b.add(Depalettize{}, x.value, b.constant(table.reshaped(shape)));
+  }
+  const auto per_channel = [&](const Tensor& values) {
     return along_axis(b, b.constant(values), channel_axis, codes.rank());
   };
-  return Term{b, codes}.cast(DType::kF32) * per_channel(kScale) + per_channel(kBias);
+  const Tensor scales = quantization.message(kLinear).reals(kScale);
+  Tensor biases = quantization.message(kLinear).reals(kBias);
+  if (biases.size() == 0) biases = Tensor::full(DType::kF32, scales.shape(), 0);
+  if (const auto zeros = is_vector ? std::nullopt : zero_points(scales, biases)) {
+    return b.add(Dequantize{}, x.value, per_channel(scales), per_channel(*zeros));
+  }
+  // This too keeps the codes, since nothing folds a `dequantize`.
+  const Value steps =
+      is_vector ? (x.cast(DType::kF32) * per_channel(scales)).value
+                : b.add(Dequantize{}, x.value, per_channel(scales), b.scalar(0, codes.dtype()));
+  return Term{b, steps} + per_channel(biases);
 }
 
 // Turns a parameter into arguments of an operation.
@@ -67,10 +115,9 @@ Value Layer::weights(const protobuf::Message& owner, int field, Ints shape,
     require(1 <= bits && bits <= 8, "its weights are quantized to {} bits", bits);
     const Bytes packed = source.bytes(source.has(kRaw) ? kRaw : kSignedRaw);
     if (shape.empty()) shape = {static_cast<int64_t>(packed.size()) * 8 / bits};
-    const Tensor codes = mil::unpack_bits(packed.view(), static_cast<int>(bits),
-                                          source.has(kRaw) ? DType::kU8 : DType::kI8, shape,
-                                          mil::BitOrder::kHighestFirst);
-    return dequantize(b, b.constant(codes), quantization, channel_axis);
+    const DType dtype = source.has(kRaw) ? DType::kU8 : DType::kI8;
+    return dequantize(b, read_codes(packed, static_cast<int>(bits), dtype, shape), quantization,
+                      channel_axis);
   }
   const Bytes halves = source.bytes(kHalves);
   const Tensor values =
