@@ -15,8 +15,8 @@ endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
-# These configure a library by macros before they include it, so they share no file with others.
-file(GLOB simd_kernels src/runtime/cpu/kernels/*.cc)
+# These configure a library by macros, or choose an instruction set, so they share no file.
+file(GLOB simd_kernels src/runtime/cpu/kernels/*.cc src/runtime/cpu/integer/kernels/*.cc)
 set_source_files_properties(src/base/format_arguments.cc src/base/hash.cc src/io/picture_file.cc
                             src/io/png_writer.cc ${simd_kernels} PROPERTIES
                             SKIP_UNITY_BUILD_INCLUSION ON)
@@ -26,7 +26,7 @@ set_source_files_properties(src/base/version.cc PROPERTIES
                             COMPILE_DEFINITIONS PIPPIN_VERSION="${PROJECT_VERSION}")
 pippin_layer(ir USES base)
 pippin_layer(eval HOT USES ir)
-pippin_layer(runtime HOT GROUPS cpu USES eval
+pippin_layer(runtime HOT GROUPS cpu cpu/integer USES eval
              LINKS pippin_highway pippin_flatbuffers ${CMAKE_DL_LIBS})
 pippin_schema(runtime runtime/file/program)
 if(APPLE)

@@ -10,7 +10,7 @@ add_compile_definitions(_GLIBCXX_ASSERTIONS)
 set(PIPPIN_NO_COVERAGE -fno-sanitize-coverage=inline-8bit-counters,pc-table,trace-cmp)
 # Clang takes minutes over each file of SIMD kernels if it optimizes them, or checks more than their
 # accesses to the heap. The precompiled header is for -O1, which does no harm here.
-file(GLOB kernels src/runtime/cpu/kernels/*.cc)
+file(GLOB kernels src/runtime/cpu/kernels/*.cc src/runtime/cpu/integer/kernels/*.cc)
 set_property(SOURCE ${kernels} PROPERTY COMPILE_OPTIONS
              -O0 -fno-sanitize=undefined -fno-sanitize-address-use-after-scope -mllvm -asan-stack=0
              -Xclang -fno-validate-pch ${PIPPIN_NO_COVERAGE})

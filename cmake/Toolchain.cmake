@@ -15,7 +15,8 @@ endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
 # The Quick build type, for sanitizers and emulators, optimizes nothing but the kernels.
 if(CMAKE_BUILD_TYPE STREQUAL Quick)
-  file(GLOB kernels src/eval/kernels/*.cc src/runtime/cpu/kernels/*.cc)
+  file(GLOB kernels src/eval/kernels/*.cc src/runtime/cpu/kernels/*.cc
+       src/runtime/cpu/integer/kernels/*.cc)
   set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -O1)
 endif()
 

@@ -5,6 +5,7 @@
 #include "base/cancellation.h"
 #include "ir/ops/core.h"
 #include "ir/ops/layout.h"
+#include "runtime/cpu/integer/rules.h"
 #include "runtime/cpu/steps/copy.h"
 #include "runtime/cpu/steps/lines.h"
 #include "runtime/cpu/steps/rules.h"
@@ -15,6 +16,11 @@ namespace {
 const RuleTable& rule_table() {
   static const RuleTable table = [] {
     RuleTable rules;
+    add_coded_value_rules(rules);
+    add_code_arithmetic_rules(rules);
+    add_code_window_rules(rules);
+    add_run_product_rules(rules);
+    add_code_product_rules(rules);
     add_layout_rules(rules);
     add_gate_rules(rules);
     add_elementwise_rules(rules);
@@ -114,17 +120,20 @@ void Planner::plan_output(Value value, int64_t index) {
 }
 
 bool Planner::is_ready(Value value) const {
-  return views_[value.id()].defined() || constants_.contains(value);
+  return views_[value.id()].defined() || constants_.contains(value) ||
+         coded_.by_value.contains(value.id());
 }
 
 View Planner::view(Value value) {
-  if (!views_[value.id()].defined()) bind(value, dense(value));
+  PIPPIN_CHECK(is_ready(value));
+  if (!views_[value.id()].defined()) {
+    bind(value, constants_.contains(value) ? dense(value) : decode(*this, value));
+  }
   return views_[value.id()];
 }
 
 View Planner::dense(Value value, const Ints& order) {
-  PIPPIN_CHECK(is_ready(value));
-  const View& held = views_[value.id()];
+  const View held = constants_.contains(value) ? views_[value.id()] : view(value);
   if (held.defined() && held.is_dense(order)) return held;
   std::vector<View>& copies = copies_[value.id()];
   for (const View& copy : copies) {

@@ -12,6 +12,7 @@
 
 #include "ir/stored_weight.h"
 #include "runtime/cpu/constants.h"
+#include "runtime/cpu/integer/coded.h"
 #include "runtime/cpu/plan.h"
 
 namespace pippin::cpu {
@@ -45,6 +46,9 @@ class Planner {
   View dense(const View& view, const Ints& order);
   View reshape(const View& view, const Ints& shape);
 
+  // Values that are held as bytes. `view` and `dense` decode them when first asked.
+  CodedValues& coded() { return coded_; }
+
   // Constants. `make` gets the value, and the cache to allocate from; `recipe` tells its result
   // from other things that are made of the same value.
   const Constants& constants() const { return constants_; }
@@ -70,6 +74,7 @@ class Planner {
 
   // Fusion. The node that alone uses `value`, if any; and a way to take over its work.
   Node sole_consumer(Value value) const;
+  Node last_consumer(Value value) const { return last_consumers_[value.id()]; }
   void absorb(Node node) { absorbed_[node.id()] = true; }
 
   void add(Step step);
@@ -87,6 +92,7 @@ class Planner {
   ThreadPool& pool_;
   WeightCache& weights_;
   Constants constants_;
+  CodedValues coded_;
 
   Node current_;
   std::vector<Node> last_consumers_;  // By value.

@@ -146,13 +146,15 @@ TEST(CpuElementwise, Quantizes) {
                  output u = quantize(x, f32[] {0.25}, u8[] {2}))");
 }
 
-TEST(CpuElementwise, DequantizesWithoutStoringIntegers) {
+TEST(CpuElementwise, DequantizesWhatItHasQuantized) {
   for (const char* zero : {"i8[] {-7}", "u8[] {200}", "i16[] {5}"}) {
     const std::string body = format_text(R"(q = quantize(x, f32[] {{0.25}}, {0})
                                             output y = dequantize(q, f32[] {{0.5}}, {0}))",
                                          zero);
     expect_each_close(body, wide_range(), 0, 0);
-    EXPECT_EQ(steps_of("input x: f32[9]\n" + body), "div + round + add + saturate + sub + mul");
+    const bool has_codes = zero[1] == '8' && cpu::supported_kernels().front().integer;
+    EXPECT_EQ(steps_of("input x: f32[9]\n" + body),
+              has_codes ? "quantize; dequantize" : "div + round + add + saturate + sub + mul");
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "runtime/cpu/integer/kernels/integer_kernels.h"
 #include "runtime/cpu/kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -21,6 +22,7 @@ Kernels make_kernels() {
 #elif !HWY_ARCH_ARM_A64
   kernels.cpu.instructions = InstructionSet::kPortable;
 #endif
+  kernels.integer = fastest_integer_kernels(kernels.cpu.instructions);
   add_gemm_kernels(kernels);
   add_window_kernels(kernels);
   add_winograd_kernels(kernels);

@@ -116,10 +116,13 @@ struct ReduceKernels {
   void (*columns)(Rows x, int64_t count, int64_t columns, float scale, float* out) = nullptr;
 };
 
+struct IntegerKernels;
+
 struct Kernels {
   std::string_view name;
   Cpu cpu;  // With the instruction set of this table.
   int lanes = 1;
+  const IntegerKernels* integer = nullptr;  // If null, quantized layers run as floats.
 
   // A panel is `panel_vectors` wide. The last may have any width up to `max_panel_vectors`.
   int panel_vectors = 0;

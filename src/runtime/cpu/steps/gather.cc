@@ -46,8 +46,9 @@ bool plan_gather(Planner& planner, const Gather& op, Node node) {
 
   // An embedding table is read where it is stored, so only the rows in use are ever widened.
   const Tensor table = x.constant() ? *x.constant() : Tensor();
+  const std::optional<StoredWeight> weight = table.defined() ? std::nullopt : stored_weight(x);
   Step step{.kernel = "gather"};
-  const Ref source = step.use(table.defined() ? View() : planner.dense(x));
+  const Ref source = step.use(table.defined() || weight ? View() : planner.dense(x));
   step.use(indices);
   step.use(result);
   step.run = [=, axis = op.axis, type = to_string(x.type())](const Frame& frame) {
@@ -62,6 +63,8 @@ bool plan_gather(Planner& planner, const Gather& op, Node node) {
         std::byte* to = frame.at<std::byte>(result.ref()) + row * row_bytes;
         if (table.defined()) {
           table.read(from * inner, inner, result.dtype, to);
+        } else if (weight) {
+          weight->read(from * inner, inner, reinterpret_cast<float*>(to));
         } else {
           std::memcpy(to, frame.at<std::byte>(source) + from * row_bytes, row_bytes);
         }
