@@ -2,7 +2,8 @@
 """Times Pippin beside other CPU engines, and prints Markdown tables.
 
 Each MODEL is an ONNX file or a folder of them, such as tools/make_zoo.py writes. Its inputs come
-from NAME.in.npz beside it, or else from its entry in the folder's models.json.
+from NAME.in.npz beside it, or else from its entry in the folder's models.json. A quantized model
+has the float model's outputs beside it, as NAME.float.npz, and is held to those.
 """
 
 import argparse
@@ -28,6 +29,7 @@ HERE = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("PIPPIN_CACHE", Path.home() / ".cache" / "pippin"))
 TOLERANCE = 3e-4  # Of an output's largest magnitude.
 PEER_TOLERANCE = 1e-2  # Some peers approximate GELU; they are timed all the same.
+QUANTIZED_MARGIN = 2  # Decibels of PSNR that an engine may be below the baseline.
 
 
 @dataclass
@@ -41,6 +43,11 @@ class Model:
         folder = CACHE / "peers" / hashlib.sha256(identity.encode()).hexdigest()[:16] / engine
         folder.mkdir(parents=True, exist_ok=True)
         return Worker(engine, self.path.resolve(), self.inputs, threads, folder)
+
+    def float_outputs(self) -> list[NDArray[Any]]:
+        """Empty unless the model is quantized."""
+        saved = self.path.with_suffix(".float.npz")
+        return list(np.load(saved).values()) if saved.exists() else []
 
     def gflop(self) -> float:
         command = [BINARY, "bench", self.path, "-i", self.inputs, "--profile", "--json"]
@@ -82,6 +89,21 @@ def check_outputs(actual: list[NDArray[Any]], expected: list[NDArray[Any]], limi
             raise EngineError(f"an output differs from {BASELINE}'s by {error:.1e} of its peak")
 
 
+def worst_psnr(actual: list[NDArray[Any]], expected: list[NDArray[Any]]) -> float:
+    if [a.size for a in actual] != [e.size for e in expected]:
+        raise EngineError("its outputs have other sizes than the float model's")
+    errors = [
+        np.sqrt(np.mean((got.ravel() - want.astype(np.float64).ravel()) ** 2)) / np.abs(want).max()
+        for got, want in zip(actual, expected)
+    ]
+    return float(-20 * np.log10(np.max([*errors, 1e-10])))
+
+
+def check_psnr(psnr: float, baseline: float) -> None:
+    if not psnr >= baseline - QUANTIZED_MARGIN:
+        raise EngineError(f"it is at {psnr:.1f} dB from the float model, {BASELINE} {baseline:.1f}")
+
+
 def take_turns(workers: dict[str, Worker], options: argparse.Namespace) -> dict[str, float]:
     """Each engine's median turn. Turns are short, so that a slow spell falls on all engines."""
     turns: dict[str, list[float]] = {engine: [] for engine in workers}
@@ -95,19 +117,26 @@ def compare(model: Model, threads: int, options: argparse.Namespace, notes: set[
     """None if Pippin or the baseline fails."""
     workers: dict[str, Worker] = {}
     expected: list[NDArray[Any]] = []
+    floats = model.float_outputs()
+    psnr: dict[str, float] = {}
     with ExitStack() as stack:
         for engine in [BASELINE, PIPPIN, *options.peers]:
             try:
                 worker = stack.enter_context(model.start(engine, threads))
                 outputs = worker.outputs()
                 expected = expected or outputs
-                check_outputs(outputs, expected, TOLERANCE if engine == PIPPIN else PEER_TOLERANCE)
+                if floats:
+                    psnr[engine] = worst_psnr(outputs, floats)
+                    check_psnr(psnr[engine], psnr[BASELINE])
+                else:
+                    limit = TOLERANCE if engine == PIPPIN else PEER_TOLERANCE
+                    check_outputs(outputs, expected, limit)
                 workers[engine] = worker
             except EngineError as error:
                 notes.add(f"{engine} was not timed on {model.name}: {error}")
                 if engine not in options.peers:
                     return None
-        return Row(model.name, model.gflop(), take_turns(workers, options))
+        return Row(model.name, model.gflop(), take_turns(workers, options), psnr)
 
 
 def measure_startup(model: Model, threads: int) -> dict[str, Startup]:

@@ -1,7 +1,7 @@
 """Turns measurements into Markdown tables and a chart."""
 
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from html import escape
 from statistics import geometric_mean
 
@@ -22,6 +22,7 @@ class Row:
     model: str
     gflop: float
     milliseconds: dict[str, float]  # By engine.
+    psnr: dict[str, float] = field(default_factory=dict)  # If quantized, against the float model.
 
     def speedup(self, engine: str, over: str) -> float:
         return self.milliseconds[over] / self.milliseconds[engine]
@@ -43,17 +44,24 @@ def latency_table(rows: list[Row], engines: list[str], peak_gflops: float | None
     if len(engines) > 2:
         ratios["vs fastest peer"] = lambda row: row.speedup(PIPPIN, row.fastest_peer())
 
+    is_quantized = all(row.psnr for row in rows)
+    extras = ["PSNR (dB)", f"{BASELINE}'s"] if is_quantized else ["Of FMA peak"]
+
+    def extra_cells(row: Row) -> list[str]:
+        if is_quantized:
+            return [f"{row.psnr[engine]:.1f}" for engine in (PIPPIN, BASELINE)]
+        gflops = 1000 * row.gflop / row.milliseconds[PIPPIN]
+        return [f"{gflops / peak_gflops:.0%}" if peak_gflops else "–"]
+
     def cells(row: Row) -> list[str]:
         times = [f"{row.milliseconds[e]:.4g}" if e in row.milliseconds else "–" for e in engines]
-        gflops = 1000 * row.gflop / row.milliseconds[PIPPIN]
-        share = f"{gflops / peak_gflops:.0%}" if peak_gflops else "–"
-        return [row.model, *times, *(f"{ratio(row):.2f}" for ratio in ratios.values()), share]
+        speeds = [f"{ratio(row):.2f}" for ratio in ratios.values()]
+        return [row.model, *times, *speeds, *extra_cells(row)]
 
     means = [f"**{geometric_mean(map(ratio, rows)):.2f}**" for ratio in ratios.values()]
-    header = ["Model", *(f"{engine} (ms)" for engine in engines), *ratios, "Of FMA peak"]
-    return markdown(
-        header, [*map(cells, rows), ["Geometric mean", *[""] * len(engines), *means, ""]]
-    )
+    header = ["Model", *(f"{engine} (ms)" for engine in engines), *ratios, *extras]
+    last = ["Geometric mean", *[""] * len(engines), *means, *[""] * len(extras)]
+    return markdown(header, [*map(cells, rows), last])
 
 
 def startup_table(models: dict[str, dict[str, Startup]]) -> str:

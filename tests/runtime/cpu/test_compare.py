@@ -46,3 +46,11 @@ def test_does_not_time_a_model_that_fails(compare):
     assert result.returncode == 1
     assert "was not timed on tiny" in result.stdout
     assert "| tiny" not in result.stdout
+
+
+def test_a_quantized_model_is_judged_by_its_distance_from_the_float_one(compare, tmp_path):
+    np.savez(tmp_path / "tiny.float.npz", np.r_[100, np.zeros(191)])
+    result = compare([node("Sub", "x x")])
+    assert result.returncode == 0, result.stdout + result.stderr
+    row = next(line for line in result.stdout.splitlines() if line.startswith("| tiny"))
+    assert [cell.strip() for cell in row.split("|")[5:7]] == ["22.8", "22.8"]  # 10 log 192
