@@ -6,6 +6,7 @@
 #include "base/require.h"
 #include "eval/evaluate.h"
 #include "eval/fold_dims.h"
+#include "eval/packed_codes.h"
 #include "ir/ops/control.h"
 #include "ir/ops/core.h"
 #include "ir/ops/elementwise.h"
@@ -58,6 +59,12 @@ int packed_bits_of_result(const Op& op, const Tensors& operands) {
   return op.as<Concat>() && std::ranges::all_of(operands, alike) ? bits : 0;
 }
 
+// A source may keep a weight as floats, with the quantize that gives its 4-bit codes.
+Tensor narrowest_codes(const Tensor& codes) {
+  const bool is_weight = codes.rank() > 1 && size_of(codes.dtype()) == 1;
+  return is_weight ? packed_if_possible(codes, 4) : codes;
+}
+
 std::optional<Tensors> evaluate_constants(const Op& op, const Values& inputs, const Types& results,
                                           bool small_only) {
   const bool binds = op.info().binds_dims;
@@ -86,6 +93,7 @@ std::optional<Tensors> evaluate_constants(const Op& op, const Values& inputs, co
   Tensors folded = evaluate(op, unpacked(operands));
   for (const Tensor& operand : operands) release_mapped_pages(operand);
   if (const int bits = packed_bits_of_result(op, operands)) folded[0] = folded[0].packed(bits);
+  if (op.as<Quantize>()) folded[0] = narrowest_codes(folded[0]);
   return folded;
 }
 

@@ -6,6 +6,7 @@
 #include "compiler/passes/passes.h"
 #include "compiler/passes/weights.h"
 #include "eval/peak.h"
+#include "ir/compose/quantization.h"
 #include "ir/ops/layout.h"
 #include "ir/ops/matmul.h"
 #include "ir/ops/norm.h"
@@ -134,8 +135,8 @@ Value scale_quantized_weight(Value weight, BinaryKind kind, const Tensor& by,
   const Tensor one = Tensor::full(DType::kF64, {}, 1);
   Tensor factors = compute(Binary{kind}, {one, by.cast(DType::kF64)}).reshaped(channels.in_weight);
   const std::span<const double> each = factors.data<double>();
-  // Core ML takes only positive scales.
-  const auto can_fold = [](double factor) { return 0 < factor && factor < kFactorOfSums; };
+  // A layer in fp16 could not hold unscaled sums.
+  const auto can_fold = [](double factor) { return std::abs(factor) < kFactorOfSums; };
   if (each.empty() || !std::ranges::all_of(each, can_fold)) return {};
   if (std::ranges::count(each, each[0]) == std::ssize(each)) {
     return scale_quantized(weight, Tensor::full(DType::kF64, {}, each[0]), b);
@@ -181,6 +182,36 @@ Replacement fold_into_layer(BinaryKind kind, Value y, const Tensor& operand, Bui
   return b.add(layer.op(), layer.input(0), weight, b.constant(bias));
 }
 
+// The constant pad that surrounds `value` with zeros, perhaps before it was quantized or
+// dequantized.
+Value zero_padding_of(Value value) {
+  Value padded = value;
+  std::optional<double> zero = 0;
+  if (const Value codes = if_unshared(codes_of(value))) {
+    padded = codes;
+    zero = uniform_value(value.producer().input(2));
+    if (const Node maker = codes.producer(); quantizes_per_tensor(maker)) {
+      if (uniform_value(maker.input(2)) != zero || uniform_value(maker.input(1)).value_or(0) == 0)
+        return {};
+      padded = maker.input(0);
+      zero = zero ? std::optional(0.0) : zero;
+    }
+  }
+  const Pad* pad = made_by<Pad>(padded);
+  const bool is_zeros = pad && pad->mode == PadMode::kConstant && zero &&
+                        uniform_value(padded.producer().input(1)) == zero;
+  return is_zeros ? padded : Value();
+}
+
+// `value` again, from what `padded` was before its pad.
+Value without_pad(Value value, Value padded, Builder& b) {
+  if (value == padded) return input_of<Pad>(padded);
+  Values inputs = value.producer().inputs();
+  inputs[0] = without_pad(inputs[0], padded, b);
+  name_after(b, value);
+  return b.add(value.producer().op(), inputs);
+}
+
 }  // namespace
 
 bool simplify_matmuls(Graph& graph) {
@@ -201,11 +232,12 @@ bool fold_affine(Graph& graph) {
 
 bool fold_padding(Graph& graph) {
   return rewrite<Conv>(graph, [](Conv conv, Node node, Builder& b) {
-    const Pad* pad = made_by<Pad>(node.input(0));
-    if (!pad || pad->mode != PadMode::kConstant) return kKeep;
-    const auto [x, value] = node.input(0).producer().inputs<2>();
-    if (uniform_value(value) != 0 || x.shape().before(2) != node.input(0).shape().before(2) ||
-        !pad->before.is_static() || !pad->after.is_static()) {
+    const Value padded = zero_padding_of(node.input(0));
+    if (!padded) return kKeep;
+    const Pad* pad = made_by<Pad>(padded);
+    const Value x = input_of<Pad>(padded);
+    if (x.shape().before(2) != padded.shape().before(2) || !pad->before.is_static() ||
+        !pad->after.is_static()) {
       return kKeep;
     }
     Window& window = conv.window;
@@ -214,7 +246,9 @@ bool fold_padding(Graph& graph) {
       window.pads_before[axis] = window.pads_before[axis] + pad->before[axis + 2];
       window.pads_after[axis] = window.pads_after[axis] + pad->after[axis + 2];
     }
-    return b.add(conv, x, node.input(1), node.input(2));
+    const Value unpadded = without_pad(node.input(0), padded, b);
+    name_after(b, node.result());
+    return b.add(conv, unpadded, node.input(1), node.input(2));
   });
 }
 

@@ -92,6 +92,10 @@ Value codes_of(Value dequantized) {
   return scale.rank() == 0 && zero.rank() == 0 ? codes : Value();
 }
 
+bool is_same_parameter(Value a, Value b) {
+  return a == b || (a.constant() && b.constant() && identical(*a.constant(), *b.constant()));
+}
+
 bool is_close(double constant, double exact, DType dtype) {
   // A step or two of the half types; for f32, constants are often typed to six digits.
   const double tolerance = dtype == DType::kF16 ? 1.5e-3 : dtype == DType::kBF16 ? 1.2e-2 : 1e-5;

@@ -64,6 +64,9 @@ Product as_product(Value value);
 bool quantizes_per_tensor(Node node);
 Value codes_of(Value dequantized);
 
+// The same value, or equal constants.
+bool is_same_parameter(Value a, Value b);
+
 // Whether a constant is `exact`, as nearly as exporters write it in that type.
 bool is_close(double constant, double exact, DType dtype);
 

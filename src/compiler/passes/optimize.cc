@@ -22,6 +22,7 @@ bool settle(Graph& graph, const PassRunner& runner) {
       {"recognize_activations", recognize_activations},
       {"recognize_norms", recognize_norms},
       {"recognize_attention", recognize_attention},
+      {"recognize_quantize_pairs", recognize_quantize_pairs},
 
       {"simplify_reshapes", simplify_reshapes},
       {"simplify_transposes", simplify_transposes},

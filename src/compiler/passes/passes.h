@@ -19,6 +19,7 @@ bool remove_identities(Graph& graph);
 bool recognize_activations(Graph& graph);
 bool recognize_norms(Graph& graph);  // Layer norm and softmax.
 bool recognize_attention(Graph& graph);
+bool recognize_quantize_pairs(Graph& graph);
 
 // A matmul absorbs a transposed right operand, and becomes a linear layer if that is a weight.
 bool simplify_matmuls(Graph& graph);

@@ -6,6 +6,7 @@
 #include "compiler/passes/match.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/weights.h"
+#include "ir/compose/quantization.h"
 #include "ir/ops/layout.h"
 #include "ir/ops/matmul.h"
 #include "ir/ops/quantize.h"
@@ -38,6 +39,7 @@ Replacement move_into_codes(Node layout, Builder& b) {
     if (!layout.result().shape().is_static()) return kKeep;
     name_after(b, x);
     if (layout.as<Reshape>()) return reshape_compressed(x, layout.result().shape().to_ints(), b);
+    if (const auto* slice = layout.as<Slice>()) return slice_quantized(x, *slice, b);
     const auto* transpose = layout.as<Transpose>();
     return transpose && if_unshared(x) ? transpose_compressed(x, transpose->perm, b) : kKeep;
   }
@@ -46,10 +48,6 @@ Replacement move_into_codes(Node layout, Builder& b) {
   const Value moved = b.add(layout.op(), codes);
   name_after(b, x);
   return b.add(Dequantize{}, moved, scale, zero);
-}
-
-bool is_same_parameter(Value a, Value b) {
-  return a == b || (a.constant() && b.constant() && identical(*a.constant(), *b.constant()));
 }
 
 // Whether every code comes back from its float, which takes enough digits and enough range.
@@ -96,7 +94,24 @@ Replacement flatten_parameters(Node node, Builder& b) {
                b.constant(zero.constant()->reshaped({})));
 }
 
+// As in `(codes.float() - zeros) * scales`.
+Replacement fold_into_parameters(const Binary& op, Node node, Builder& b) {
+  if (op.kind != BinaryKind::kMul && op.kind != BinaryKind::kSub) return kKeep;
+  auto [weight, operand] = node.inputs<2>();
+  if (op.kind == BinaryKind::kMul && weight.constant()) std::swap(weight, operand);
+  const Tensor* each = operand.constant();
+  if (!each || !is_compressed(if_unshared(weight)) || weight.type() != node.result().type()) {
+    return kKeep;
+  }
+  // With a parameter for each element, the weight would be larger than its floats.
+  if (weight.shape().element_count() == each->size()) return kKeep;
+  name_after(b, weight);
+  return op.kind == BinaryKind::kMul ? scale_quantized(weight, *each, b)
+                                     : shift_codes(weight, *each, b);
+}
+
 Replacement simplify_quantized_node(Node node, Builder& b) {
+  if (const auto* op = node.as<Binary>()) return fold_into_parameters(*op, node, b);
   if (only_moves_elements(node)) return move_into_codes(node, b);
   if (!node.as<Quantize>() && !node.as<Dequantize>()) return kKeep;
   if (const Value flattened = flatten_parameters(node, b)) return flattened;
@@ -120,6 +135,7 @@ struct SumScales {
 
 std::optional<SumScales> split_scales(Value value) {
   const Product product = as_product(value);
+  if (std::ranges::none_of(product.factors, sums_codes)) return std::nullopt;
   SumScales scales{.constant = Tensor::full(DType::kF64, {}, product.coefficient)};
   Values factors;
   for (const Value factor : product.factors) {
@@ -127,12 +143,11 @@ std::optional<SumScales> split_scales(Value value) {
     const auto [left, right] = operands_of(BinaryKind::kMul, factor);
     const Values parts =
         left && (left.constant() || right.constant()) ? Values{left, right} : Values{factor};
-    if (parts.size() > 1 && std::ranges::any_of(parts, sums_codes)) return std::nullopt;
     factors.insert(factors.end(), parts.begin(), parts.end());
   }
   for (const Value factor : factors) {
     if (const Tensor* constant = factor.constant()) {
-      if (constant->size() > 1 && !contains(constant->shape(), constant->size())) return {};
+      if (constant->size() == 0) return std::nullopt;
       if (constant->size() > 1 && scales.constant.size() > 1) return std::nullopt;
       scales.constant =
           compute(Binary{BinaryKind::kMul}, {scales.constant, constant->cast(DType::kF64)});
@@ -163,33 +178,53 @@ std::optional<Ints> shape_over_weight(const Tensor& constant, Node layer) {
   return shape;
 }
 
+Value before_reshape(Value value) {
+  return made_by<Reshape>(value) ? input_of<Reshape>(value) : value;
+}
+
+// Whether `factor` is the scale with which `codes` were made: one number, or one for each row.
+bool is_scale_of(Value codes, Value factor, Node layer) {
+  const Value own = codes.producer().input(1);
+  if (own.dtype() != factor.dtype() || before_reshape(own) != before_reshape(factor)) return false;
+  const auto is_per_row = [](Value scale, Value x) {
+    return scale.shape() == x.shape().with(x.rank() - 1, 1);
+  };
+  return is_single(own) ||
+         (layer.as<Linear>() && is_per_row(own, codes) && is_per_row(factor, layer.result()));
+}
+
+// The codes that a layer reads. Those of a linear layer may have been reshaped into rows.
+Value codes_read_by(Node layer) {
+  const auto [codes, scale, zero] = layer.input(0).producer().inputs<3>();
+  const Value unshaped = input_of<Reshape>(codes);
+  const bool keeps_rows = layer.as<Linear>() && made_by<Quantize>(unshaped) && zero.rank() == 0 &&
+                          unshaped.rank() > 0 && unshaped.dim(-1) == codes.dim(-1);
+  return keeps_rows ? unshaped : codes;
+}
+
 Replacement restore_scales(const Binary& op, Node node, Builder& b) {
   if (op.kind != BinaryKind::kMul || !is_float(node.result().dtype())) return kKeep;
   const std::optional<SumScales> scales = split_scales(node.result());
   if (!scales) return kKeep;
   const Node layer = scales->sums.producer();
-  const auto [codes, stand_in, zero] = layer.input(0).producer().inputs<3>();
-  const Value own_scale = made_by<Quantize>(codes) ? codes.producer().input(1) : Value();
   const std::optional<Ints> shape = shape_over_weight(scales->constant, layer);
   if (!shape) return kKeep;
+  const Value codes = codes_read_by(layer);
+  const Value stand_in = layer.input(0).producer().input(1),
+              zero = layer.input(0).producer().input(2);
+  const bool is_made_here = made_by<Quantize>(codes);
+  const Value scale = is_made_here ? codes.producer().input(1) : scales->of_input;
+  if (!scale || scale.dtype() != stand_in.dtype()) return kKeep;
 
   double factor = uniform_value(stand_in).value_or(1);
-  Value scale = scales->of_input;
-  if (scale) {
-    // Any other factor would be taken for the step between the codes.
-    if (own_scale ? scale != own_scale && input_of<Reshape>(own_scale) != scale : !is_single(scale))
-      return kKeep;
-    const bool per_row = layer.as<Linear>() && scale.rank() > 0 && scale.dim(-1) == 1;
-    if (!is_single(scale) && !(per_row && broadcasts_to(scale.shape(), codes.shape())))
+  if (scales->of_input) {
+    if (!(is_made_here ? is_scale_of(codes, scales->of_input, layer) : is_single(scale)))
       return kKeep;
   } else {
     // Sums that are only multiplied back up to integers must stay exact.
-    const double own = own_scale ? uniform_value(own_scale).value_or(0) : 0;
-    if (own == 0 || own == factor || own_scale.dtype() != stand_in.dtype() ||
-        !is_single(own_scale) || std::abs(scales->constant.at(0)) >= kFactorOfSums) {
+    const double own = is_single(scale) ? uniform_value(scale).value_or(0) : 0;
+    if (own == 0 || own == factor || std::abs(scales->constant.at(0)) >= kFactorOfSums)
       return kKeep;
-    }
-    scale = own_scale;
     factor /= own;
   }
   const Tensor factors = compute(Binary{BinaryKind::kMul}, {scales->constant.reshaped(*shape),
@@ -198,10 +233,9 @@ Replacement restore_scales(const Binary& op, Node node, Builder& b) {
   const Value weight = scale_quantized(layer.input(1), factors, b);
   if (!weight) return kKeep;
   name_after(b, layer.input(0));
-  if (own_scale) scale = own_scale;
   const Value x = b.add(Dequantize{}, codes, is_single(scale) ? b.reshape(scale, {}) : scale, zero);
   name_after(b, scales->sums);
-  return b.add(layer.op(), x, weight, layer.input(2));
+  return b.reshape(b.add(layer.op(), x, weight, layer.input(2)), node.result().shape());
 }
 
 }  // namespace

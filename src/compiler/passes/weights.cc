@@ -1,6 +1,7 @@
 #include "compiler/passes/weights.h"
 
 #include <cmath>
+#include <utility>
 
 #include "compiler/passes/match.h"
 #include "ir/ops/layout.h"
@@ -94,9 +95,21 @@ std::optional<Ints> reshaped_blocks(const Ints& from, const Ints& block, const I
   }
 }
 
-Tensor transposed_packed(const Tensor& tensor, const Ints& perm) {
+// Splits the blocks so that `parameter` is the same throughout each, unless they would multiply.
+bool make_room_for(const Tensor& parameter, StoredWeight& weight) {
+  if (weight.kind != StoredWeight::Kind::kAffine) return false;
+  const bool is_one_block = element_count(weight.block_counts()) == 1;
+  const int lead = weight.elements.rank() - parameter.rank();
+  for (int axis = 0; axis < parameter.rank(); ++axis) {
+    if (parameter.shape()[axis] == 1) continue;
+    if (std::exchange(weight.block[lead + axis], 1) > 1 && !is_one_block) return false;
+  }
+  return true;
+}
+
+Tensor keeping_packed(const Op& layout, const Tensor& tensor) {
   const int bits = tensor.packed_bits();
-  return bits ? transposed(tensor.clone(), perm).packed(bits) : transposed(tensor, perm);
+  return bits ? compute(layout, {tensor.clone()}).packed(bits) : compute(layout, {tensor});
 }
 
 }  // namespace
@@ -126,35 +139,63 @@ Value reshape_compressed(Value weight, const Ints& shape, Builder& b) {
 Value transpose_compressed(Value weight, const Ints& perm, Builder& b) {
   std::optional<StoredWeight> stored = as_compressed(weight);
   if (!stored) return {};
-  move_parameters(*stored, [&](const Tensor& part) { return transposed_packed(part, perm); });
+  move_parameters(*stored,
+                  [&](const Tensor& part) { return keeping_packed(Transpose{perm}, part); });
   if (stored->palettes.defined()) {
     Ints with_entries = perm;
     with_entries.insert(with_entries.end(), {std::ssize(perm), std::ssize(perm) + 1});
     stored->palettes = transposed(stored->palettes, with_entries);
   }
-  stored->elements = transposed_packed(stored->elements, perm);
+  stored->elements = keeping_packed(Transpose{perm}, stored->elements);
   stored->block = permuted(stored->block, perm);
+  return add_compressed(*stored, weight.dtype(), b);
+}
+
+Value slice_quantized(Value weight, const Slice& slice, Builder& b) {
+  std::optional<StoredWeight> stored = as_compressed(weight);
+  if (!stored || stored->kind != StoredWeight::Kind::kAffine || !slice.starts.is_static() ||
+      slice.sizes.element_count() == 0) {
+    return {};
+  }
+  const Ints counts = stored->block_counts();
+  Slice of_blocks = slice;
+  for (int axis = 0; axis < weight.rank(); ++axis) {
+    const int64_t block = stored->block[axis], start = slice.starts[axis].value();
+    if (block == 1) continue;
+    if (counts[axis] > 1 && (slice.steps[axis] != 1 || start % block != 0)) return {};
+    of_blocks.starts[axis] = start / block;
+    of_blocks.sizes[axis] = ceil_div(slice.sizes[axis].value(), block);
+    of_blocks.steps[axis] = 1;
+  }
+  move_parameters(*stored, [&](const Tensor& part) { return keeping_packed(of_blocks, part); });
+  stored->elements = keeping_packed(slice, stored->elements);
+  return add_compressed(*stored, weight.dtype(), b);
+}
+
+Value shift_codes(Value weight, const Tensor& offsets, Builder& b) {
+  std::optional<StoredWeight> stored = as_compressed(weight);
+  if (!stored || stored->dtype != offsets.dtype() || !make_room_for(offsets, *stored)) return {};
+  const auto is_just = [](const Tensor& t, double value) {
+    return t.size() == 1 && t.at(0) == value;
+  };
+  if (!is_just(stored->scale, 1) || !is_just(stored->zero, 0)) return {};
+  const DType codes = stored->elements.dtype();
+  stored->zero = fits(offsets, codes) ? offsets.cast(codes) : offsets;
   return add_compressed(*stored, weight.dtype(), b);
 }
 
 Value scale_quantized(Value weight, const Tensor& factors, Builder& b) {
   std::optional<StoredWeight> stored = as_compressed(weight);
-  if (!stored || stored->kind != StoredWeight::Kind::kAffine) return {};
-  const int lead = weight.rank() - factors.rank();
-  for (int axis = 0; axis < factors.rank(); ++axis) {
-    if (factors.shape()[axis] == 1) continue;
-    int64_t& block = stored->block[lead + axis];
-    if (block > 1 && element_count(stored->block_counts()) > 1) return {};
-    block = 1;
-  }
+  if (!stored || !make_room_for(factors, *stored)) return {};
   const Tensor exact = compute(Binary{BinaryKind::kMul},
                                {stored->scale.cast(DType::kF64), factors.cast(DType::kF64)});
   stored->scale = exact.cast(stored->dtype);
-  // A scale must round no worse than the layer's result would, and Core ML takes no zero for one.
+  // A scale must round no worse than the layer's result would.
   const double tolerance = weight.dtype() == DType::kF32 ? 0x1p-23 : 0x1p-11;
   for (int64_t i = 0; i < exact.size(); ++i) {
     const double scale = exact.at(i);
-    if (!(std::abs(stored->scale.at(i) - scale) < tolerance * std::abs(scale))) return {};
+    if (!std::isfinite(scale)) return {};
+    if (!(std::abs(stored->scale.at(i) - scale) <= tolerance * std::abs(scale))) return {};
   }
   return add_compressed(*stored, weight.dtype(), b);
 }

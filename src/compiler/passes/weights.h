@@ -3,12 +3,9 @@
 #pragma once
 
 #include "ir/builder.h"
+#include "ir/ops/layout.h"
 
 namespace pippin::passes {
-
-// A factor this large brings the sums of a layer back up to integers. It stays outside the layer,
-// which could not hold them in fp16.
-inline constexpr double kFactorOfSums = 0x1p14;
 
 // Whether it is dequantized or depalettized from constants, and at most widened since.
 bool is_compressed(Value weight);
@@ -18,6 +15,10 @@ Value reshape_compressed(Value weight, const Ints& shape, Builder& b);
 
 // The codes are copied, and stay packed.
 Value transpose_compressed(Value weight, const Ints& perm, Builder& b);
+Value slice_quantized(Value weight, const Slice& slice, Builder& b);
+
+// Plain codes less `offsets`, which broadcast to them and become their zero points.
+Value shift_codes(Value weight, const Tensor& offsets, Builder& b);
 
 // The weight times `factors`, which broadcast to it. Only its scales change.
 Value scale_quantized(Value weight, const Tensor& factors, Builder& b);

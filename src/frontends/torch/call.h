@@ -22,6 +22,7 @@ class Call {
   // A parameter that this overload lacks is None, so overloads can share an importer.
   const Operand& operator[](std::string_view name) const;
   const Operand& at(size_t position) const { return arguments_[position].second; }
+  std::string_view name_at(size_t position) const { return arguments_[position].first; }
   const Operand& first() const { return at(0); }
   bool has(std::string_view name) const { return !(*this)[name].is_none(); }
 

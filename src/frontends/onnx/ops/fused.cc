@@ -22,12 +22,14 @@ Value skip_sum(OnnxNode& n, Builder& b, int bias) {
   return sum;
 }
 
-void import_embed_layer_norm(OnnxNode& n, Builder& b) {
-  const Value ids = n.input(0, 2), segments = n.optional_input(1), given = n.optional_input(8);
+// `parameter` gives inputs 2 to 6 as floats: three tables, and the scale and bias of the norm.
+void bind_embed_layer_norm(OnnxNode& n, Builder& b, const auto& parameter, Value positions) {
+  const Value ids = n.input(0, 2), segments = n.optional_input(1);
   const auto embed = [&](int table, Value indices) {
-    return Term{b, b.add(Gather{}, n.input(table, 2), indices)};
+    n.input(table, 2);
+    return Term{b, b.add(Gather{}, parameter(table), indices)};
   };
-  Value sum = embed(2, ids) + embed(3, given ? given : iota(b, ids.dim(1)));
+  Value sum = embed(2, ids) + embed(3, positions ? positions : iota(b, ids.dim(1)));
   if (segments) sum = embed(4, segments) + sum;
   n.ignore("mask_index_type");  // It only says whether output 1 is wanted.
   const Value mask = n.optional_input(7);
@@ -35,9 +37,22 @@ void import_embed_layer_norm(OnnxNode& n, Builder& b) {
       mask ? reduce(b, ReduceKind::kSum,
                     Term{b, mask}.apply(BinaryKind::kEqual, 1.0).cast(DType::kI32), {1}, false)
            : b.full({ids.dim(0)}, 0, DType::kI32);
-  n.bind_all({{layer_norm(b, sum, 2, n.input(5), n.input(6), n.real("epsilon", kEpsilon))},
+  n.bind_all({{layer_norm(b, sum, 2, parameter(5), parameter(6), n.real("epsilon", kEpsilon))},
               {lengths},
               {sum}});
+}
+
+void import_embed_layer_norm(OnnxNode& n, Builder& b) {
+  bind_embed_layer_norm(n, b, [&](int index) { return n.input(index); }, n.optional_input(8));
+}
+
+void import_quantized_embed_layer_norm(OnnxNode& n, Builder& b) {
+  constexpr int kToScale = 6, kToZeroPoint = 11;
+  const auto parameter = [&](int index) {
+    return dequantize(b, n.input(index), n.input(index + kToScale), n.input(index + kToZeroPoint),
+                      0);
+  };
+  bind_embed_layer_norm(n, b, parameter, {});
 }
 
 void import_fused_matmul(OnnxNode& n, Builder& b) {
@@ -92,6 +107,7 @@ void add_fused_importers(ImporterTable& table) {
     n.bind(0, rms_norm(b, sum, sum.rank() - 1, n.input(2), n.real("epsilon", kEpsilon)));
   });
   table.add("com.microsoft.EmbedLayerNormalization", import_embed_layer_norm);
+  table.add("com.microsoft.QEmbedLayerNormalization", import_quantized_embed_layer_norm);
   table.add("com.microsoft.FusedMatMul", import_fused_matmul);
   table.add("com.microsoft.FusedConv", import_fused_conv);
   table.add("com.microsoft.FusedGemm", import_fused_gemm);

@@ -71,4 +71,7 @@ Term swish(Term x, float alpha);
 // To f32. The scale and the optional zero point are for all of x, or for each index along `axis`.
 Value dequantize(Builder& b, Value x, Value scale, Value zero, int axis);
 
+// To the type of the scales, which have x's rank, with one for each `block` indices along `axis`.
+Value dequantize_blocks(Builder& b, Value x, Value scale, Value zero, int axis, int64_t block);
+
 }  // namespace pippin::onnx

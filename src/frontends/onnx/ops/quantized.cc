@@ -3,6 +3,7 @@
 #include "frontends/onnx/ops/families.h"
 #include "frontends/onnx/ops/operands.h"
 #include "frontends/onnx/tensors.h"
+#include "ir/compose/quantization.h"
 #include "ir/ops/index.h"
 #include "ir/ops/norm.h"
 #include "ir/ops/quantize.h"
@@ -21,29 +22,35 @@ Value apply(Builder& b, const Op& op, Value x, Value scale, Value zero, int64_t 
   return b.add(op, x, aligned(b, scale, x, axis), aligned(b, zero, x, axis));
 }
 
-Value apply_in_blocks(Builder& b, const Op& op, Value x, Value scale, Value zero, int axis,
+// `step` takes x, a scale and a zero point that broadcast to it.
+Value apply_in_blocks(Builder& b, const auto& step, Value x, Value scale, Value zero, int axis,
                       int64_t block) {
   require(scale.rank() == x.rank(), "a blocked scale {} must have the rank of {}", scale.type(),
           x.type());
-  if (op.as<Dequantize>() && x.constant()) {
-    Ints sizes(x.rank(), 1);
-    sizes[axis] = block;
-    return b.add(Dequantize{sizes}, x, scale, zero);
-  }
   zero = b.broadcast(zero, scale.shape());
   if (x.dim(axis) == scale.dim(axis) * block) {
     const Value blocks = b.reshape(x, x.shape().with(axis, block).inserting(axis, scale.dim(axis)));
-    return b.reshape(
-        b.add(op, blocks, unsqueeze(b, scale, {axis + 1}), unsqueeze(b, zero, {axis + 1})),
-        x.shape());
+    return b.reshape(step(blocks, unsqueeze(b, scale, {axis + 1}), unsqueeze(b, zero, {axis + 1})),
+                     x.shape());
   }
   const Value owners = iota(b, x.dim(axis)) / b.dim(block);
-  return b.add(op, x, b.add(Gather{axis}, scale, owners), b.add(Gather{axis}, zero, owners));
+  return step(x, b.add(Gather{axis}, scale, owners), b.add(Gather{axis}, zero, owners));
 }
 
-Value apply_as_stated(OnnxNode& n, Builder& b, const Op& op, Value x, Value scale, Value zero) {
-  if (n.integer("block_size", 0) == 0) return apply(b, op, x, scale, zero, n.integer("axis", 1));
-  return apply_in_blocks(b, op, x, scale, zero, n.axis("axis", 1, x), n.count("block_size"));
+Value apply_as_stated(OnnxNode& n, Builder& b, const auto& step, Value x, Value scale, Value zero) {
+  if (n.integer("block_size", 0) != 0) {
+    return apply_in_blocks(b, step, x, scale, zero, n.axis("axis", 1, x), n.count("block_size"));
+  }
+  const int64_t axis = n.integer("axis", 1);
+  return step(x, aligned(b, scale, x, axis), aligned(b, zero, x, axis));
+}
+
+// Whether x is a constant, or one that has only been quantized or moved about.
+bool comes_from_constants(Value x, int steps = 8) {
+  if (x.constant()) return true;
+  const Values& inputs = x.producer().inputs();
+  return steps > 0 && !inputs.empty() && x.shape().is_static() &&
+         comes_from_constants(inputs[0], steps - 1);
 }
 
 Value zero_point(OnnxNode& n, Builder& b, int index, DType dtype) {
@@ -58,19 +65,26 @@ void import_quantize(OnnxNode& n, Builder& b) {
   const int64_t stated = n.integer("output_dtype", 0);
   const ElementType type =
       stated ? element_type(stated) : ElementType{DType::kU8, n.datum(2).packed_bits};
-  const Term q{b, apply_as_stated(n, b, Quantize{}, b.cast(n.input(0), precision),
-                                  b.cast(n.input(1), precision), zero_point(n, b, 2, type.dtype))};
-  if (type.packed_bits == 0) return n.bind(0, q);
-  const int levels = 1 << type.packed_bits;
-  const int lowest = is_unsigned(q.value.dtype()) ? 0 : -levels / 2;
-  n.bind(0, Datum{.tensor = clamp(q, q.number(lowest), q.number(lowest + levels - 1)),
-                  .packed_bits = type.packed_bits});
+  const auto step = [&](Value x, Value scale, Value zero) {
+    if (type.packed_bits == 0) return b.add(Quantize{}, x, scale, zero);
+    const int levels = 1 << type.packed_bits;
+    const int lowest = is_unsigned(zero.dtype()) ? 0 : -levels / 2;
+    return quantize_within(b, x, scale, zero, lowest, lowest + levels - 1);
+  };
+  const Value codes =
+      apply_as_stated(n, b, step, b.cast(n.input(0), precision), b.cast(n.input(1), precision),
+                      zero_point(n, b, 2, type.dtype));
+  n.bind(0, Datum{.tensor = codes, .packed_bits = type.packed_bits});
 }
 
 void import_dequantize(OnnxNode& n, Builder& b) {
   n.keep_roundings();
-  const Value x = n.input(0), scale = n.input(1);
-  const Value y = apply_as_stated(n, b, Dequantize{}, x, scale, zero_point(n, b, 2, x.dtype()));
+  const Value x = n.input(0), scale = n.input(1), zero = zero_point(n, b, 2, x.dtype());
+  const auto step = [&](auto... operands) { return b.add(Dequantize{}, operands...); };
+  const Value y =
+      n.integer("block_size", 0) != 0 && comes_from_constants(x)
+          ? dequantize_blocks(b, x, scale, zero, n.axis("axis", 1, x), n.count("block_size"))
+          : apply_as_stated(n, b, step, x, scale, zero);
   n.bind(0, b.cast(y, n.dtype("output_dtype", scale.dtype())));
 }
 
@@ -92,14 +106,6 @@ void import_qlinear_conv(OnnxNode& n, Builder& b) {
   bind_quantized(n, b, conv(b, read_conv(n, x, weight), x, weight, bias), 6);
 }
 
-// As floats, both operands are scaled by this power of two and their sums are scaled back. That
-// changes no bit in f32, and keeps the sums within fp16 for Core ML.
-constexpr double kOperandScale = 0x1p-7;
-
-Value unscaled(Builder& b, Value sums) {
-  return Term{b, sums} * (1 / (kOperandScale * kOperandScale));
-}
-
 // Input `index` of MatMulInteger or ConvInteger, less its zero point.
 Value centred(OnnxNode& n, Builder& b, int index, int axis, DType dtype) {
   const Value x = n.input(index), zero = zero_point(n, b, index + 2, x.dtype());
@@ -114,7 +120,8 @@ void import_matmul_integer(OnnxNode& n, Builder& b) {
   const auto product = [&](DType dtype) {
     return matmul(b, centred(n, b, 0, -2, dtype), centred(n, b, 1, -1, dtype));
   };
-  n.bind(0, Datum{.tensor = product(DType::kI32), .as_float = unscaled(b, product(DType::kF32))});
+  n.bind(0,
+         Datum{.tensor = product(DType::kI32), .as_float = unscaled_sums(b, product(DType::kF32))});
 }
 
 void import_conv_integer(OnnxNode& n, Builder& b) {
@@ -123,7 +130,7 @@ void import_conv_integer(OnnxNode& n, Builder& b) {
     return conv(b, op, centred(n, b, 0, 1, dtype), centred(n, b, 1, 0, dtype), {});
   };
   n.bind(0, Datum{.tensor = b.cast(sums(DType::kF64), DType::kI32),
-                  .as_float = unscaled(b, sums(DType::kF32))});
+                  .as_float = unscaled_sums(b, sums(DType::kF32))});
 }
 
 struct Quantized {
@@ -202,6 +209,10 @@ void add_runtime_forms(ImporterTable& table) {
     const Value y = b.add(Softmax{.axis = axis}, n.integer("opset") < 13 ? flatten(b, x, axis) : x);
     bind_quantized(n, b, b.reshape(y, x.shape()), 3);
   });
+  table.add("com.microsoft.QLinearWhere", [](OnnxNode& n, Builder& b) {
+    const Value y = b.add(Select{}, n.input(0), dequantized(n, b, 1, 0), dequantized(n, b, 4, 0));
+    n.bind(0, apply(b, Quantize{}, y, n.input(7), zero_point(n, b, 8, n.input(1).dtype()), 0));
+  });
   table.add("com.microsoft.QLinearConcat", [](OnnxNode& n, Builder& b) {
     Values parts = {dequantized(n, b, 2, 0)};
     for (int i = 5; i < n.input_count(); i += 3) parts.push_back(dequantized(n, b, i, 0));
@@ -214,6 +225,14 @@ void add_runtime_forms(ImporterTable& table) {
 Value dequantize(Builder& b, Value x, Value scale, Value zero, int axis) {
   return apply(b, Dequantize{}, x, b.cast(scale, DType::kF32), zero ? zero : b.scalar(0, x.dtype()),
                axis);
+}
+
+Value dequantize_blocks(Builder& b, Value x, Value scale, Value zero, int axis, int64_t block) {
+  require(scale.rank() == x.rank(), "a blocked scale {} must have the rank of {}", scale.type(),
+          x.type());
+  Ints sizes(x.rank(), 1);
+  sizes[axis] = block;
+  return b.add(Dequantize{sizes}, x, scale, zero);
 }
 
 void add_quantized_importers(ImporterTable& table) {

@@ -105,15 +105,16 @@ Value partial_lengths(Value lengths, const Dim& steps) {
   return known && *known == Shape(known->size(), steps) ? Value{} : lengths;
 }
 
-void bind_layer(OnnxNode& n, Builder& b, RecurrentKind kind) {
+void bind_layer(OnnxNode& n, Builder& b, RecurrentKind kind, Value input_weight,
+                Value hidden_weight) {
   const bool is_lstm = kind == RecurrentKind::kLstm, batch_first = n.flag("layout");
   const int way = n.choice("direction", {"forward", "reverse", "bidirectional"});
   const int directions = way == 2 ? 2 : 1;
   const auto time_first = [&](Value v) { return batch_first ? swap_axes(b, v, 0, 1) : v; };
   const Value x = time_first(n.input(0, 3));
-  const Dim width = n.input(2, 3).dim(2), gates = width * gate_count(kind);
+  const Dim width = hidden_weight.dim(2), gates = width * gate_count(kind);
   require(!n.has("hidden_size") || may_equal(n.integer("hidden_size"), width),
-          "hidden_size does not match the weight {}", n.input(2).type());
+          "hidden_size does not match the weight {}", hidden_weight.type());
   n.ignore("output_sequence");
   const std::vector<Activation> activations = read_activations(n, kind, directions);
   const size_t activation_count = usual_activations(kind).size();
@@ -122,20 +123,22 @@ void bind_layer(OnnxNode& n, Builder& b, RecurrentKind kind) {
 
   Values results[3];
   for (int i = 0; i < directions; ++i) {
-    // This direction's part of an input, or zeros.
-    const auto part = [&](int input, const Shape& shape, bool is_state = false) {
-      if (!n.optional_input(input)) return b.full(shape, 0, x.dtype());
-      const Value all = is_state ? time_first(n.input(input, 3)) : n.input(input);
+    const auto own = [&](Value all, int input, const Shape& shape) {
       require(may_equal(all.shape(), shape.inserting(0, directions)),
               "for x {}, input {} must have shape {}, but is {}", x.type(), input,
               shape.inserting(0, directions), all.type());
       return b.reshape(directions == 1 ? all : take(b, all, 0, i), shape);
     };
+    // This direction's part of an input, or zeros.
+    const auto part = [&](int input, const Shape& shape, bool is_state = false) {
+      if (!n.optional_input(input)) return b.full(shape, 0, x.dtype());
+      return own(is_state ? time_first(n.input(input, 3)) : n.input(input), input, shape);
+    };
     const Values biases = split(b, part(3, {2 * gates}), 0, {gates, gates});
     RecurrentLayer layer{.op = {kind, way == 1 || i == 1},
                          .x = x,
-                         .input_weight = part(1, {gates, x.dim(2)}),
-                         .hidden_weight = part(2, {gates, width}),
+                         .input_weight = own(input_weight, 1, {gates, x.dim(2)}),
+                         .hidden_weight = own(hidden_weight, 2, {gates, width}),
                          .input_bias = biases[0],
                          .hidden_bias = biases[1],
                          .states = {part(5, {x.dim(1), width}, true)},
@@ -160,12 +163,30 @@ void bind_layer(OnnxNode& n, Builder& b, RecurrentKind kind) {
   if (is_lstm) n.bind(2, stack(b, results[2], batch_first));
 }
 
+template <RecurrentKind kKind>
+void import_layer(OnnxNode& n, Builder& b) {
+  bind_layer(n, b, kKind, n.input(1), n.input(2, 3));
+}
+
+// ONNX Runtime also rounds the input and each hidden state to 8 bits, only to multiply them faster.
+void import_quantized_lstm(OnnxNode& n, Builder& b) {
+  const auto weight = [&](int index, int scale) {
+    const Value codes = n.input(index, 3);
+    const auto per_column = [&](Value v) { return reshape_inferring(b, v, {codes.dim(0), 1, -1}); };
+    const Value floats =
+        dequantize(b, codes, per_column(n.input(scale)), per_column(n.input(scale + 1)), 0);
+    return swap_axes(b, floats, 1, 2);
+  };
+  bind_layer(n, b, RecurrentKind::kLstm, weight(1, 8), weight(2, 10));
+}
+
 }  // namespace
 
 void add_recurrent_importers(ImporterTable& table) {
-  table.add("LSTM", [](OnnxNode& n, Builder& b) { bind_layer(n, b, RecurrentKind::kLstm); });
-  table.add("GRU", [](OnnxNode& n, Builder& b) { bind_layer(n, b, RecurrentKind::kGru); });
-  table.add("RNN", [](OnnxNode& n, Builder& b) { bind_layer(n, b, RecurrentKind::kTanh); });
+  table.add("LSTM", import_layer<RecurrentKind::kLstm>);
+  table.add("GRU", import_layer<RecurrentKind::kGru>);
+  table.add("RNN", import_layer<RecurrentKind::kTanh>);
+  table.add("com.microsoft.DynamicQuantizeLSTM", import_quantized_lstm);
 }
 
 }  // namespace pippin::onnx

@@ -28,6 +28,9 @@ Operand widened(Call& c) {
   return import_widened(c, kImport);
 }
 
+// A cast that leaves a weight of i8 codes compressed.
+Value cast_keeping_codes(Builder& b, Value x, DType dtype);
+
 // The Euclidean norm and its kin, of any order.
 Term vector_norm(Term x, double order, const Ints& axes, bool keep_dims);
 

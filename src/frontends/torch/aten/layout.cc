@@ -6,7 +6,10 @@
 namespace pippin::torch {
 namespace {
 
-Operand clone(Call& c) { return c.value("self", c.dtype_or(c["self"].dtype())); }
+Operand clone(Call& c) {
+  const DType own = c["self"].dtype();
+  return cast_keeping_codes(c.b, c.value("self", own), c.dtype_or(own));
+}
 
 Operand copy(Call& c) {
   const Variable& x = c.variable("self");

@@ -19,6 +19,10 @@ Term product(Call& c, size_t left) {
 
 Operand plain_product(Call& c) { return product(c, 0); }
 
+Operand integer_product(Call& c) {
+  return matmul(c.b, c.value("self", DType::kI32), c.value("mat2", DType::kI32));
+}
+
 // `path` only orders the contractions.
 Operand sum_products(Call& c) {
   return einsum(c.b, c["equation"].as_text(), promoted_tensors(c, "tensors"));
@@ -156,6 +160,7 @@ Operand cosine_similarity(Call& c) {
 constexpr Importer kMatmulImporters[] = {
     {"matmul", "self, other", plain_product},
     {"mm bmm", "self, mat2", plain_product},
+    {"_int_mm", "self, mat2", integer_product},
     {"mv", "self, vec", plain_product},
     {"dot", "self, tensor", plain_product},
     {"outer", "self, vec2", outer},

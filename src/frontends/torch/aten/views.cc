@@ -301,7 +301,7 @@ Operand convert(Call& c) {
   const Variable& x = c.variable("self");
   const DType dtype = c.has("other") ? c["other"].dtype() : c.dtype_or(x.dtype());
   if (dtype == x.dtype() && !c.flag("copy") && has_memory_format(c, x)) return x;
-  return c.value("self", dtype);
+  return cast_keeping_codes(c.b, c.tensor("self"), dtype);
 }
 
 Operand slice(Call& c) { return slice_view(c, c.variable("self")); }

@@ -62,6 +62,7 @@ std::optional<Kernel> find_kernel(const KernelName& kernel) {
     if (!op) op = find("Tensor");
   } else if (overload.ends_with(kOut)) {
     op = find(overload.substr(0, overload.size() - kOut.size()));
+    if (!op && overload == "Tensor_out") op = find("tensor");
   }
   return op ? std::optional(Kernel{*op, true}) : std::nullopt;
 }
@@ -316,8 +317,13 @@ class MethodImporter {
       count -= is_tuple ? std::ssize(result.items) : 1;
     }
     Call call(b, kernel->op.importer->parameters);
-    for (int64_t i = 0; i < count && i < call.parameter_count(); ++i)
-      call.set(i, read(b, slots[i]));
+    for (int64_t i = 0; i < count && i < call.parameter_count(); ++i) {
+      const Operand argument = read(b, slots[i]);
+      // The file has no kind of value for an element type.
+      const bool is_type = argument.is_integer() && call.name_at(i).ends_with("dtype");
+      call.set(i, is_type ? Operand::element_type(read_dtype(fixed(argument.as_dim(), "a dtype")))
+                          : argument);
+    }
     // These overloads take their element type from `out`.
     if (is_tensor(slots.back())) call.set("dtype", Operand::element_type(result.dtype));
     const Operand value = kernel->op.import(call);

@@ -24,15 +24,6 @@ const auto& item(const List& list, int64_t index, std::string_view what) {
   return list[index];
 }
 
-DType read_dtype(int64_t code) {
-  using enum DType;
-  static const std::map<int64_t, DType> kTypes = {
-      {0, kU8},  {1, kI8},    {2, kI16},   {3, kI32},  {4, kI64},  {5, kF16}, {6, kF32},
-      {7, kF64}, {11, kBool}, {15, kBF16}, {27, kU16}, {28, kU32}, {29, kU64}};
-  require(kTypes.contains(code), "Pippin has no tensors of ExecuTorch's element type {}", code);
-  return kTypes.at(code);
-}
-
 Ints read_axis_order(const FlatTable& table, int field, const Ints& sizes) {
   require(std::ssize(sizes) <= kMaxRank, "a tensor has {} axes", sizes.size());
   const Ints order = table.scalars<uint8_t>(field);
@@ -302,6 +293,15 @@ ExecutorchProgram read_bundle(const Bytes& file) {
 
 bool is_executorch(std::string_view file) {
   return magic_at(file, 4) == kProgramMagic || magic_at(file, 4) == kBundleMagic;
+}
+
+DType read_dtype(int64_t code) {
+  using enum DType;
+  static const std::map<int64_t, DType> kTypes = {
+      {0, kU8},  {1, kI8},    {2, kI16},   {3, kI32},  {4, kI64},  {5, kF16}, {6, kF32},
+      {7, kF64}, {11, kBool}, {15, kBF16}, {27, kU16}, {28, kU32}, {29, kU64}};
+  require(kTypes.contains(code), "Pippin has no tensors of ExecuTorch's element type {}", code);
+  return kTypes.at(code);
 }
 
 ExecutorchProgram read_executorch(const Bytes& file) {

@@ -67,6 +67,8 @@ struct ExecutorchProgram {
   std::map<std::string, Bytes, std::less<>> named_data;
 };
 
+DType read_dtype(int64_t code);
+
 // Takes a program or a bundle. Every slot, kernel and delegate that is referred to exists.
 ExecutorchProgram read_executorch(const Bytes& file);
 

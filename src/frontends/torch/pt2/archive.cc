@@ -378,10 +378,12 @@ class Archive {
     GraphReader reader;
     std::map<std::string, Bytes> files;
     for (const auto& [name, entry] : json["config"].fields()) {
-      require(!entry["use_pickle"].flag(),
-              "{} is pickled, and Pippin runs nothing from a file\n"
-              "  help: replace tensor subclasses and script objects by plain tensors, then export",
-              quote(name));
+      require(
+          !entry["use_pickle"].flag(),
+          "{} is pickled, and Pippin runs nothing from a file\n"
+          "  help: save program.run_decompositions({{}}), which takes apart tensor subclasses such "
+          "as torchao's; replace script objects by plain tensors",
+          quote(name));
       const std::string path = folder + entry["path_name"].text();
       if (!files.contains(path)) files.emplace(path, read(path));
       program.weights.emplace(name,
