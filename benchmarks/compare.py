@@ -162,6 +162,13 @@ def fma_peak(scratch: Path) -> float | None:
         return None
 
 
+def hold_to_avx2(scratch: Path) -> None:
+    """Holds every process that is started from now on."""
+    library = scratch / "hide_avx512.so"
+    run("cc", "-O2", "-shared", "-fPIC", HERE / "hide_avx512.c", "-o", library)
+    os.environ["LD_PRELOAD"] = str(library)
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", metavar="MODEL", nargs="*", type=Path, default=[CACHE / "zoo"])
@@ -170,6 +177,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--rounds", type=int, default=15, help="turns that each engine gets")
     parser.add_argument("--seconds", type=float, default=0.04, help="of timing in each turn")
+    parser.add_argument("--avx2", action="store_true", help="hide wider instructions; Linux only")
     parser.add_argument("--chart", type=Path, metavar="OUT.svg", help="for the first --threads")
     return parser.parse_args()
 
@@ -184,6 +192,8 @@ def main() -> None:
     startups: dict[str, dict[str, Startup]] = {}
     first = options.threads[0]
     with tempfile.TemporaryDirectory() as scratch:
+        if options.avx2:
+            hold_to_avx2(Path(scratch))
         peak = fma_peak(Path(scratch))
         for path in paths:
             is_repeat = path.stem in startups

@@ -156,7 +156,8 @@ struct CodeLayer {
     int32_t* row_terms = totals.data + unit.rows * panels.lanes;
     multiply(frame, unit, group, unit.column, sums, row_terms);
     if (panels.has_offsets) {
-      multiply(frame, unit, group, panels.ones_column(), totals, row_terms);
+      if (!unit.follows_same_rows)
+        multiply(frame, unit, group, panels.ones_column(), totals, row_terms);
       for (int64_t i = 0; i < unit.rows; ++i) row_terms[i] = totals.data[i * panels.lanes];
       kernels->add_outer_product(
           row_terms, reinterpret_cast<const int32_t*>(group + panels.offsets_at(unit.column)),

@@ -21,6 +21,7 @@ struct ProductSizes {
 struct ProductCut {
   struct Unit {
     int64_t group, row, rows, panel, column, columns;
+    bool follows_same_rows = false;  // Whether this thread's last unit had them too.
   };
 
   ProductSizes sizes;
@@ -37,7 +38,11 @@ struct ProductCut {
   template <class Body>
   void run(const Frame& frame, const Body& body) const {
     frame.split(sizes.groups * blocks * panels, tasks, [&](int64_t begin, int64_t end, int thread) {
-      for (int64_t index = begin; index < end; ++index) body(unit(index), frame.scratch(thread));
+      for (int64_t index = begin; index < end; ++index) {
+        Unit next = unit(index);
+        next.follows_same_rows = index > begin && next.panel > 0 && (rows_outermost || blocks == 1);
+        body(next, frame.scratch(thread));
+      }
     });
   }
 

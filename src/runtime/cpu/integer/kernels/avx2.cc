@@ -140,7 +140,8 @@ struct Nibbles : Groups {
   static constexpr bool kSettles = true;
 
   static PIPPIN_INLINE Words right(const std::byte* panel, int part) {
-    asm("" : "+r"(panel));  // Loading again spares the registers that would keep the other half.
+    // Loading again spares the registers that would keep the other half.
+    asm volatile("" : "+r"(panel));
     return Words(load_whole(panel)) >> 4 * part & 0x0F0F0F0F;
   }
   static PIPPIN_INLINE void dot(Words& sum, Words codes, Words weights) {

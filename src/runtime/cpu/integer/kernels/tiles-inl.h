@@ -209,6 +209,7 @@ struct RunTiles {
           ahead.advance();
           tile.advance(rows, at, panel);
           panel += Sum::kPanelStep;
+          asm("" : "+r"(at));  // Or GCC works out where the loop ends, at length, for each run.
         } while ((at += Sum::kLeftStep) < run_end);
 
         float* total = totals;

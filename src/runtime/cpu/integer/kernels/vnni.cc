@@ -138,7 +138,8 @@ struct Bytes : Groups {
 struct Nibbles : Bytes {
   static constexpr int kParts = 2;
   static PIPPIN_INLINE Words right(const std::byte* panel, int part) {
-    asm("" : "+r"(panel));  // Loading again spares the registers that would keep the other half.
+    // Loading again spares the registers that would keep the other half.
+    asm volatile("" : "+r"(panel));
     return Groups::right(panel, 0) >> 4 * part & 0x0F0F0F0F;
   }
 };
