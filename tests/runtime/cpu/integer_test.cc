@@ -91,6 +91,18 @@ void expect_integer(const std::string& text, std::string_view steps, Bounds boun
   }
 }
 
+std::vector<cpu::StepProfile> profile_with(const cpu::IntegerKernels& table, const Graph& graph) {
+  cpu::Kernels kernels = cpu::supported_kernels().front();
+  kernels.integer = &table;
+  Tensors outputs;
+  Bindings bindings;
+  std::vector<cpu::StepProfile> profile;
+  cpu::Executor(graph, std::make_shared<ThreadPool>(1), std::make_shared<cpu::WeightCache>(kernels))
+      .run(random_inputs(graph), outputs, bindings, &profile);
+  std::erase_if(profile, [](const auto& step) { return !step.kernel.starts_with("integer"); });
+  return profile;
+}
+
 class CpuInteger : public ::testing::Test {
   void SetUp() override {
     if (cpu::supported_integer_kernels().empty()) GTEST_SKIP() << "no integer kernels run here";
@@ -161,6 +173,24 @@ TEST_F(CpuInteger, NoSumSaturates) {
               weight),
           "quantize runs; int8 gemm", {}, {Tensor::full(DType::kF32, {7, 512}, code ? 127 : -127)});
     }
+  }
+}
+
+// Weights like these take AVX2's faster instruction, which the few large pairs would saturate.
+TEST_F(CpuInteger, RareLargeWeightsAreExact) {
+  const Ints shape = {42, 30, 3, 3};
+  Ints codes = tensor(drawn("i8", shape, -60, 60)).to_ints();
+  for (size_t i = 0; i + 9 < codes.size(); i += 499) codes[i] = codes[i + 9] = i % 2 ? 127 : -128;
+  const std::string graph =
+      coded_input({1, 60, 5, 4}) + format_text(
+                                       "w = dequantize(i8{} {{{}}}, f32[] {{1}}, i8[] {{0}})\n"
+                                       "output y = conv(x, w, f32[42] {{0}}, {}, groups=2)",
+                                       shape, join(codes), window(1, 1, 1, 1));
+  expect_integer(graph, "integer conv");
+  expect_integer(graph, "integer conv", {}, {Tensor::full(DType::kU8, {1, 60, 5, 4}, 255)});
+  for (const cpu::IntegerKernels* table : cpu::supported_integer_kernels()) {
+    const std::string choice = profile_with(*table, parse_graph(graph)).back().choice;
+    EXPECT_EQ(choice.starts_with("AVX2 on bytes"), table->name == "AVX2") << choice;
   }
 }
 

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "runtime/cpu/integer/excess.h"
+
 namespace pippin::cpu {
 namespace {
 
@@ -32,18 +34,21 @@ int32_t sum_of_codes(const int8_t* codes, int64_t count) {
 }
 
 // `codes` has `count` columns, which begin a panel at `first`.
-void pack_code_panel(const CodePanels& panels, const int8_t* codes, int64_t depth, int64_t first,
+void pack_code_panel(const CodePanels& panels, int8_t* codes, int64_t depth, int64_t first,
                      int64_t count, std::byte* group) {
   const int64_t width = round_up(count, panels.lanes);
   std::byte* panel = group + panels.panel_at(first);
   std::memset(panel, 0, width * panels.padded_depth);
-  const auto spread = panels.group_size == 2   ? spread_column<2>
-                      : panels.group_size == 4 ? spread_column<4>
-                                               : spread_column<8>;
+  const int64_t group_size = panels.kernel->tile.group;
+  const auto spread = group_size == 2   ? spread_column<2>
+                      : group_size == 4 ? spread_column<4>
+                                        : spread_column<8>;
+  std::vector<Excess> excess;
   auto* sums = reinterpret_cast<int32_t*>(group + panels.sums_at(first));
   for (int64_t c = 0; c < count; ++c, codes += depth) {
-    spread(codes, panels.lengths, width * panels.group_size, panel + c * panels.group_size);
     sums[c] = sum_of_codes(codes, depth);
+    if (panels.lacks_excess) remove_excess(codes, panels.lengths, c, excess);
+    spread(codes, panels.lengths, width * group_size, panel + c * group_size);
   }
 }
 
@@ -57,28 +62,33 @@ void pack_parameters(const CodePanels& panels, const IntegerWeight& weight, int6
     if (panels.has_offsets) offsets[c] = static_cast<int32_t>(weight.offset(first_column + c));
   }
   if (!panels.has_offsets) return;
-  const std::vector<int8_t> ones(weight.depth(), 1);
+  std::vector<int8_t> ones(weight.depth(), 1);
   pack_code_panel(panels, ones.data(), weight.depth(), panels.ones_column(), 1, group);
 }
 
 }  // namespace
 
-CodePanels::CodePanels(const IntegerKernels& kernels, const IntegerWeight& weight, int64_t groups,
-                       Ints lengths)
-    : groups(groups),
+CodePanels::CodePanels(const IntegerKernels& kernels, const CodeKernel& kernel,
+                       const IntegerWeight& weight, int64_t groups, Ints lengths)
+    : kernel(&kernel),
+      lacks_excess(&kernel == &kernels.small_pairs),
+      groups(groups),
       columns(weight.columns() / groups),
       lanes(kernels.lanes),
-      width(lanes * kernels.tile.vectors),
-      group_size(kernels.tile.group),
+      width(lanes * kernel.tile.vectors),
       lengths(std::move(lengths)),
       has_offsets(weight.has_offsets()) {
-  for (const int64_t length : this->lengths) padded_depth += round_up(length, group_size);
+  for (const int64_t length : this->lengths) padded_depth += round_up(length, kernel.tile.group);
+}
+
+Ints CodePanels::recipe(bool depth_first) const {
+  Ints numbers = lengths;
+  numbers.insert(numbers.end(), {groups, depth_first, lacks_excess});
+  return numbers;
 }
 
 View pack_code_panels(Planner& planner, Value value, bool depth_first, const IntegerWeight& weight,
                       const CodePanels& panels) {
-  Ints recipe = panels.lengths;
-  recipe.insert(recipe.end(), {panels.groups, depth_first});
   const auto pack = [&](const StoredWeight&, WeightCache& cache) {
     const Tensor packed = cache.allocate(panels.groups * panels.group_bytes(), DType::kI8);
     const auto group_at = [&](int64_t g) {
@@ -87,7 +97,7 @@ View pack_code_panels(Planner& planner, Value value, bool depth_first, const Int
     for (int64_t g = 0; g < panels.groups; ++g) {
       pack_parameters(panels, weight, g * panels.columns, group_at(g));
     }
-    const int64_t count = ceil_div(panels.columns, panels.width);
+    const int64_t count = panels.count();
     std::vector<std::vector<int8_t>> buffers(planner.threads());
     planner.pool().parallel_for(panels.groups * count, [&](int64_t task, int thread) {
       const int64_t g = task / count, first = task % count * panels.width;
@@ -99,7 +109,7 @@ View pack_code_panels(Planner& planner, Value value, bool depth_first, const Int
     });
     return packed;
   };
-  return planner.weight_from_stored(value, "code panels", recipe, pack);
+  return planner.weight_from_stored(value, "code panels", panels.recipe(depth_first), pack);
 }
 
 }  // namespace pippin::cpu

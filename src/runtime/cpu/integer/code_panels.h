@@ -1,4 +1,4 @@
-// A weight with one scale for each output channel, packed as int8 for `IntegerKernels::multiply`.
+// A weight with one scale for each output channel, packed as int8 for a `CodeKernel`.
 #pragma once
 
 #include "runtime/cpu/integer/kernels/integer_kernels.h"
@@ -10,17 +10,22 @@ namespace pippin::cpu {
 // Each group of a convolution has its panels, and then the three lists below. If the weight has
 // offsets, its panels are followed by a column of ones, which adds up each row.
 struct CodePanels {
+  const CodeKernel* kernel = nullptr;
+  bool lacks_excess = false;  // See excess.h.
   int64_t groups = 1;
   int64_t columns = 0;  // Of one group.
   int64_t lanes = 0;
   int64_t width = 0;
-  int64_t group_size = 0;  // Of the kernel's groups of depth.
-  Ints lengths;            // Of the segments of a row. Each is padded to whole groups.
+
+  Ints lengths;  // Of the segments of a row. Each is padded to whole groups.
   int64_t padded_depth = 0;
   bool has_offsets = false;
 
-  CodePanels(const IntegerKernels& kernels, const IntegerWeight& weight, int64_t groups,
-             Ints lengths);
+  CodePanels(const IntegerKernels& kernels, const CodeKernel& kernel, const IntegerWeight& weight,
+             int64_t groups, Ints lengths);
+
+  int64_t count() const { return ceil_div(columns, width); }  // In a group.
+  Ints recipe(bool depth_first) const;
 
   // In bytes, from the start of a group. Each list has four bytes for every padded column.
   int64_t padded_columns() const { return round_up(columns, lanes) + (has_offsets ? lanes : 0); }

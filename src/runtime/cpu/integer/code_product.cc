@@ -7,6 +7,7 @@
 #include "ir/ops/matmul.h"
 #include "runtime/cpu/integer/code_panels.h"
 #include "runtime/cpu/integer/cut.h"
+#include "runtime/cpu/integer/excess.h"
 #include "runtime/cpu/integer/output.h"
 #include "runtime/cpu/integer/rules.h"
 #include "runtime/cpu/steps/image.h"
@@ -32,48 +33,50 @@ struct CodeImage {
   bool is_padded() const { return padded_size(y) != y.in_size || padded_size(x) != x.in_size; }
 };
 
-void fill_staged(const IntegerKernels& kernels, int code, int64_t count, std::byte* staged) {
-  if (kernels.staged_size == 1) {
-    std::memset(staged, code - kernels.staged_zero, count);
+// `zero` is staged already.
+void fill_staged(const CodeKernel& kernel, int zero, int64_t count, std::byte* staged) {
+  if (kernel.staged_size == 1) {
+    std::memset(staged, zero, count);
   } else {
-    std::fill_n(reinterpret_cast<int16_t*>(staged), count, code - kernels.staged_zero);
+    std::fill_n(reinterpret_cast<int16_t*>(staged), count, zero);
   }
 }
 
-void stage_line(const IntegerKernels& kernels, const CodeImage& image, const uint8_t* codes,
-                int zero, std::byte* staged) {
+void stage_line(const CodeKernel& kernel, const CodeImage& image, const uint8_t* codes, int zero,
+                std::byte* staged) {
   const int64_t before = image.x.pad * image.channels, count = image.x.in_size * image.channels;
-  fill_staged(kernels, zero, before, staged);
-  staged += before * kernels.staged_size;
-  if (kernels.stage) {
-    kernels.stage(codes, count, staged);
+  fill_staged(kernel, zero, before, staged);
+  staged += before * kernel.staged_size;
+  if (kernel.stage) {
+    kernel.stage(codes, count, staged);
   } else {
     std::memcpy(staged, codes, count);
   }
-  fill_staged(kernels, zero, image.line_size() - before - count,
-              staged + count * kernels.staged_size);
+  fill_staged(kernel, zero, image.line_size() - before - count,
+              staged + count * kernel.staged_size);
 }
 
-// Adds a step that pads the image with its zero point, in the form that the kernels read. A last
+// Adds a step that pads the image with its zero point, in the form that the kernel reads. A last
 // group may reach past the end, where it meets weights of zero.
-View stage_image(Planner& planner, const CodeImage& image, const View& codes, const Coded& coded) {
-  const IntegerKernels& kernels = *planner.kernels().integer;
+View stage_image(Planner& planner, const CodeKernel& kernel, const CodeImage& image,
+                 const View& codes, const Coded& coded) {
   const View staged =
-      planner.allocate(DType::kU8, {(image.size() + kernels.tile.group) * kernels.staged_size});
+      planner.allocate(DType::kU8, {(image.size() + kernel.tile.group) * kernel.staged_size});
   const int64_t height = CodeImage::padded_size(image.y), lines = image.batch * height;
   const int64_t tasks = planner.tasks(lines, image.size() / 16);
   Step step{.kernel = "stage"};
   const InputCoding coding = input_coding(planner, coded, step);
-  step.run = [=, &kernels, in = step.use(codes), out = step.use(staged)](const Frame& frame) {
+  step.run = [=, staged_zero = planner.kernels().integer->staged_zero, in = step.use(codes),
+              out = step.use(staged)](const Frame& frame) {
     frame.split(lines, tasks, [&](int64_t begin, int64_t end, int) {
-      const int zero = coding.zero(frame);
+      const int zero = coding.zero(frame) - staged_zero;
       for (int64_t line = begin; line < end; ++line) {
         const int64_t y = line % height - image.y.pad, source = line / height * image.y.in_size + y;
-        std::byte* to = frame.at<std::byte>(out) + line * image.line_size() * kernels.staged_size;
+        std::byte* to = frame.at<std::byte>(out) + line * image.line_size() * kernel.staged_size;
         if (y < 0 || y >= image.y.in_size) {
-          fill_staged(kernels, zero, image.line_size(), to);
+          fill_staged(kernel, zero, image.line_size(), to);
         } else {
-          stage_line(kernels, image,
+          stage_line(kernel, image,
                      frame.at<uint8_t>(in) + source * image.x.in_size * image.channels, zero, to);
         }
       }
@@ -119,7 +122,7 @@ struct CodeLayer {
   ProductCut cut;
   std::vector<Segment> segments;  // As the kernel takes them.
   int64_t group_stride;           // In the left operand, in bytes.
-  Ref left, row_offsets, packed;
+  Ref left, row_offsets, packed, excess;
   InputCoding input;
   LayerOutput output;
 
@@ -137,13 +140,18 @@ struct CodeLayer {
     };
     const auto* column_sums = reinterpret_cast<const int32_t*>(group + panels.sums_at(column));
     const int64_t next = std::min(column + panels.width, panels.padded_columns());
-    kernels->multiply({.left = frame.at<std::byte>(left) + unit.group * group_stride,
-                       .row_offsets = frame.at<uint32_t>(row_offsets) + unit.row,
-                       .segments = segments,
-                       .panel = group + panels.panel_at(column),
-                       .next = group + panels.panel_at(next),
-                       .start = {column_sums, input.by_row ? 0 : minus_zero(0)},
-                       .out = sums});
+    const CodeProduct product{.left = frame.at<std::byte>(left) + unit.group * group_stride,
+                              .row_offsets = frame.at<uint32_t>(row_offsets) + unit.row,
+                              .segments = segments,
+                              .panel = group + panels.panel_at(column),
+                              .next = group + panels.panel_at(next),
+                              .start = {column_sums, input.by_row ? 0 : minus_zero(0)},
+                              .out = sums};
+    panels.kernel->multiply(product);
+    if (panels.lacks_excess && column < panels.columns) {
+      add_excess(frame.at<int32_t>(excess), unit.group * cut.panels + unit.panel, product,
+                 panels.lanes);
+    }
     if (!input.by_row) return;
     for (int64_t i = 0; i < unit.rows; ++i) row_terms[i] = minus_zero(unit.row + i);
     kernels->add_outer_product(row_terms, column_sums, sums);
@@ -190,17 +198,26 @@ bool add_code_layer(Planner& planner, Node node, const CodeLayerRequest& request
   const int64_t channels = image.channels / request.groups;
   std::vector<Segment> segments = segments_under_window(image, channels);
   Ints lengths;
-  for (Segment& segment : segments) {
-    lengths.push_back(segment.length);
-    segment = {segment.offset * kernels.staged_size, ceil_div(segment.length, kernels.tile.group)};
+  for (const Segment& segment : segments) lengths.push_back(segment.length);
+  const auto panels_for = [&](const CodeKernel& kernel) {
+    return CodePanels(kernels, kernel, *weight, request.groups, lengths);
+  };
+  std::optional<View> excess;
+  if (kernels.small_pairs.multiply) {
+    excess = list_excess(planner, weight_value, request.depth_first, *weight,
+                         panels_for(kernels.small_pairs));
   }
-  const CodePanels panels(kernels, *weight, request.groups, lengths);
+  const CodeKernel& kernel = excess ? kernels.small_pairs : kernels.codes;
+  const CodePanels panels = panels_for(kernel);
+  for (Segment& segment : segments) {
+    segment = {segment.offset * kernel.staged_size, ceil_div(segment.length, kernel.tile.group)};
+  }
 
   View left = planner.dense(plain_codes(planner, x), request.order);
-  if (kernels.stage || image.is_padded() || panels.padded_depth != weight->depth()) {
-    left = stage_image(planner, image, left, coded);
+  if (kernel.stage || image.is_padded() || panels.padded_depth != weight->depth()) {
+    left = stage_image(planner, kernel, image, left, coded);
   }
-  const View offsets = planner.constant(window_offsets(image, kernels.staged_size));
+  const View offsets = planner.constant(window_offsets(image, kernel.staged_size));
   const ProductCut cut =
       cut_product({.groups = request.groups,
                    .rows = offsets.size(),
@@ -208,21 +225,23 @@ bool add_code_layer(Planner& planner, Node node, const CodeLayerRequest& request
                    .depth = weight->depth(),
                    .left_bytes = left.size() / request.groups,
                    .weight_bytes = panels.group_bytes()},
-                  kernels.tile, kernels.lanes, planner.kernels().cpu, planner.threads());
+                  kernel.tile, kernels.lanes, planner.kernels().cpu, planner.threads());
 
-  Step step{.kernel = request.kernel,
-            .choice = format_text("{}, {}", kernels.name, to_string(cut)),
-            .flops = 2 * offsets.size() * weight->columns() * weight->depth()};
+  Step step{
+      .kernel = request.kernel,
+      .choice = format_text("{}{}, {}", kernels.name, excess ? " on bytes" : "", to_string(cut)),
+      .flops = 2 * offsets.size() * weight->columns() * weight->depth()};
   step.scratch_floats = cut.scratch_floats() / cut.width * (cut.width + kernels.lanes + 1);
   step.run = CodeLayer{.kernels = &kernels,
                        .panels = panels,
                        .cut = cut,
                        .segments = segments,
-                       .group_stride = channels * kernels.staged_size,
+                       .group_stride = channels * kernel.staged_size,
                        .left = step.use(left),
                        .row_offsets = step.use(offsets),
                        .packed = step.use(pack_code_panels(planner, weight_value,
                                                            request.depth_first, *weight, panels)),
+                       .excess = step.use(excess.value_or(View())),
                        .input = input_coding(planner, coded, step),
                        .output = {planner, node, request.order, planner.dense(bias), step}};
   planner.add(std::move(step));

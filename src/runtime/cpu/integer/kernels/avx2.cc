@@ -1,5 +1,5 @@
 // AVX2. Its multiplication of bytes, maddubs, saturates at 16 bits, so it is used only where the
-// operands are too small for that. Whole codes are widened to 16 bits instead.
+// operands are too small for that. Otherwise they are widened to 16 bits first.
 #if defined(__x86_64__)
 #include <immintrin.h>
 
@@ -114,6 +114,16 @@ struct Codes : Groups {
   }
 };
 
+struct SmallPairs : Groups {
+  static constexpr TileShape kTile = {.rows = 5, .vectors = 2, .group = 4};
+
+  static PIPPIN_INLINE Words right(const std::byte* panel, int) { return Words(load_whole(panel)); }
+  static PIPPIN_INLINE void dot(Words& sum, Words codes, Words weights) {
+    sum += add_pairs(_mm256_maddubs_epi16(__m256i(codes), __m256i(weights)));
+    keep_order(sum);
+  }
+};
+
 // The weight's sign moves to the code, which is never -128. A pair is at most 2 * 128 * 127.
 struct Bytes : Groups {
   static constexpr TileShape kTile = {.rows = 4, .vectors = 2, .group = 4};
@@ -167,7 +177,8 @@ void stage(const uint8_t* codes, int64_t count, std::byte* staged) {
 
 }  // namespace
 
-constinit const IntegerKernels kAvx2Kernels = make_table("AVX2", InstructionSet::kAvx2, stage);
+constinit const IntegerKernels kAvx2Kernels =
+    make_table("AVX2", InstructionSet::kAvx2, stage, code_kernel<SmallPairs>(nullptr));
 
 }  // namespace pippin::cpu
 PIPPIN_END_TARGET

@@ -1,5 +1,5 @@
 // Element-wise work on codes, and the table. The including file has defined `Table`, which looks a
-// vector of bytes up.
+// vector of bytes up, and the schemes Codes, Nibbles and Bytes.
 
 // Rounds floats, adds `zero`, and stores them as codes within a range.
 struct CodeWriter {
@@ -230,22 +230,29 @@ void sum_columns(CodeRows codes, int64_t rows, int64_t columns, int32_t* out) {
   for_each_part(rows, columns, ColumnSums{codes, out});
 }
 
+template <class Scheme>
+constexpr CodeKernel code_kernel(void (*stage)(const uint8_t*, int64_t, std::byte*)) {
+  return {Scheme::kTile, Scheme::kLeftSize, stage, multiply_panel<CodeTiles, Scheme>};
+}
+
+template <class Scheme>
+constexpr RunKernel run_kernel(int weight_zero) {
+  return {Scheme::kTile, weight_zero, Scheme::kLongestRun, multiply_panel<RunTiles, Scheme>};
+}
+
 constexpr IntegerKernels make_table(std::string_view name, InstructionSet instructions,
-                                    void (*stage)(const uint8_t*, int64_t, std::byte*)) {
+                                    void (*stage)(const uint8_t*, int64_t, std::byte*),
+                                    CodeKernel small_pairs = {}) {
   return {
       .name = name,
       .instructions = instructions,
       .lanes = kLanes,
       .staged_zero = kStagedZero,
-      .staged_size = Codes::kLeftSize,
-      .stage = stage,
-      .tile = Codes::kTile,
-      .multiply = multiply_panel<CodeTiles, Codes::kTile.rows, Codes::kTile.vectors>,
+      .codes = code_kernel<Codes>(stage),
+      .small_pairs = small_pairs,
       .add_outer_product = add_outer_product,
-      .nibbles = {Nibbles::kTile, 8, Nibbles::kLongestRun,
-                  multiply_panel<NibbleTiles, Nibbles::kTile.rows, Nibbles::kTile.vectors>},
-      .bytes = {Bytes::kTile, Bytes::kWeightZero, Bytes::kLongestRun,
-                multiply_panel<ByteTiles, Bytes::kTile.rows, Bytes::kTile.vectors>},
+      .nibbles = run_kernel<Nibbles>(8),
+      .bytes = run_kernel<Bytes>(Bytes::kWeightZero),
       .round_runs = round_runs,
       .stack_height = Stacks::kHeight,
       .stack = stack,

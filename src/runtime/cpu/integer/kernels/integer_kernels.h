@@ -72,6 +72,15 @@ struct CodeProduct {
   Sums out;
 };
 
+struct CodeKernel {
+  TileShape tile;
+  // It reads codes that are *staged*: less the table's `staged_zero`, and `staged_size` bytes wide.
+  // `stage` is null if that leaves them as they are.
+  int staged_size = 1;
+  void (*stage)(const uint8_t* codes, int64_t count, std::byte* staged) = nullptr;
+  void (*multiply)(const CodeProduct&) = nullptr;
+};
+
 // Some neighbours in a row that share a scale. Their codes are signed, with a zero point of 0.
 struct CodeRun {
   float scale = 0;
@@ -133,14 +142,9 @@ struct IntegerKernels {
   InstructionSet instructions = InstructionSet::kPortable;  // Those that it extends.
   int lanes = 0;
 
-  // The multiplying kernels read codes that are *staged*: less `staged_zero`, and `staged_size`
-  // bytes wide. `stage` is null if that leaves them as they are.
   int staged_zero = 0;
-  int staged_size = 1;
-  void (*stage)(const uint8_t* codes, int64_t count, std::byte* staged) = nullptr;
-
-  TileShape tile;
-  void (*multiply)(const CodeProduct&) = nullptr;
+  CodeKernel codes;
+  CodeKernel small_pairs;  // If there is one, it is faster, but needs what integer/excess.h does.
   // Adds rows[row] * columns[column] to each sum.
   void (*add_outer_product)(const int32_t* rows, const int32_t* columns, Sums) = nullptr;
 

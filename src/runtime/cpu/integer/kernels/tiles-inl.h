@@ -9,8 +9,6 @@
 //   dot            adds their products to a vector of sums
 //   kRowsAtOnce    if 2, `left` and `dot` take a pair of rows
 //   kSettles       whether the sums are in a form of their own, until `settle`
-//
-// The including file has defined the schemes Codes, Nibbles and Bytes.
 
 template <class Scheme, int kRows, int kVectors>
 struct Tile {
@@ -74,10 +72,10 @@ struct Lookahead {
   }
 };
 
-template <int kRows, int kVectors>
+template <class Scheme, int kRows, int kVectors>
 struct CodeTiles {
   using Product = CodeProduct;
-  using Sum = Tile<Codes, kRows, kVectors>;
+  using Sum = Tile<Scheme, kRows, kVectors>;
 
   // Rows [row, end), whose number is a multiple of kRows.
   static __attribute__((noinline)) void multiply(const CodeProduct& p, int64_t row, int64_t end,
@@ -236,35 +234,34 @@ struct RunTiles {
   }
 };
 
-template <int kRows, int kVectors>
-using NibbleTiles = RunTiles<Nibbles, kRows, kVectors>;
-template <int kRows, int kVectors>
-using ByteTiles = RunTiles<Bytes, kRows, kVectors>;
-
-template <template <int, int> class Tiles, int kRows, int kVectors, class Product>
+template <template <class, int, int> class Tiles, class Scheme, int kRows, int kVectors,
+          class Product>
 PIPPIN_INLINE void multiply_at_height(int64_t height, const Product& p, int64_t row, int64_t end,
                                       Lookahead& lookahead) {
-  if (height == kRows) return Tiles<kRows, kVectors>::multiply(p, row, end, lookahead);
+  if (height == kRows) return Tiles<Scheme, kRows, kVectors>::multiply(p, row, end, lookahead);
   if constexpr (kRows > 1) {
-    multiply_at_height<Tiles, kRows - 1, kVectors>(height, p, row, end, lookahead);
+    multiply_at_height<Tiles, Scheme, kRows - 1, kVectors>(height, p, row, end, lookahead);
   }
 }
 
-template <template <int, int> class Tiles, int kRows, int kVectors>
-void multiply_panel(const typename Tiles<1, 1>::Product& p) {
+template <template <class, int, int> class Tiles, class Scheme,
+          int kVectors = Scheme::kTile.vectors>
+void multiply_panel(const typename Tiles<Scheme, 1, 1>::Product& p) {
   if constexpr (kVectors > 1) {
     if (p.out.columns <= (kVectors - 1) * kLanes) {
-      return multiply_panel<Tiles, kRows, kVectors - 1>(p);
+      return multiply_panel<Tiles, Scheme, kVectors - 1>(p);
     }
   }
   // Tiles of nearly equal height all run at full speed, where a short last one would not.
+  constexpr int kRows = Scheme::kTile.rows;
   const int rows = static_cast<int>(p.out.rows), tiles = (rows + kRows - 1) / kRows;
   const int height = rows / tiles, split = rows % tiles * (height + 1);
-  constexpr int kStep = Tiles<1, kVectors>::Sum::kPanelStep;
+  constexpr int kStep = Tiles<Scheme, 1, kVectors>::Sum::kPanelStep;
   Lookahead lookahead{reinterpret_cast<uintptr_t>(p.next),
                       static_cast<uintptr_t>((kStep + tiles - 1) / tiles)};
-  if (split > 0) multiply_at_height<Tiles, kRows, kVectors>(height + 1, p, 0, split, lookahead);
-  multiply_at_height<Tiles, kRows, kVectors>(height, p, split, rows, lookahead);
+  if (split > 0)
+    multiply_at_height<Tiles, Scheme, kRows, kVectors>(height + 1, p, 0, split, lookahead);
+  multiply_at_height<Tiles, Scheme, kRows, kVectors>(height, p, split, rows, lookahead);
 }
 
 void add_outer_product(const int32_t* rows, const int32_t* columns, Sums sums) {
