@@ -5,7 +5,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 cache=${PIPPIN_CACHE:-$HOME/.cache/pippin}
-max_bytes=2000000
+max_bytes=2500000
 
 die() {
   echo "error: $*" >&2
@@ -30,7 +30,11 @@ check_neon() {
     -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
     -DCMAKE_EXE_LINKER_FLAGS=-static -DPIPPIN_GTEST_SOURCE=/usr/src/googletest
   cmake --build build-neon --target runtime_test
-  qemu-aarch64 build-neon/runtime_test --gtest_brief=1
+  PIPPIN_EXPECT_INTEGER_KERNELS="NEON i8mm" qemu-aarch64 -cpu max build-neon/runtime_test --gtest_brief=1
+  # Older processors must get kernels that they can run.
+  local filter='--gtest_filter=CpuInteger.Uses*:CpuInteger.NoSum*:CpuInteger.Pools*'
+  PIPPIN_EXPECT_INTEGER_KERNELS="NEON dotprod" qemu-aarch64 -cpu cortex-a76 build-neon/runtime_test "$filter"
+  PIPPIN_EXPECT_INTEGER_KERNELS=NEON qemu-aarch64 -cpu cortex-a57 build-neon/runtime_test "$filter"
 }
 
 check_macos() {
