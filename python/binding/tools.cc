@@ -4,6 +4,7 @@
 #include "diagnose/verify.h"
 #include "driver/save.h"
 #include "driver/saved_results.h"
+#include "present/progress.h"
 #include "present/report/report.h"
 #include "wording.h"
 
@@ -35,8 +36,14 @@ nb::list notes_of(const Work& work) {
   }());
 }
 
-Notes with_verdict(Notes notes, const PrecisionReport& precision) {
+Notes with_verdict(Notes notes, const PrecisionReport& precision,
+                   const std::optional<CompressionReport>& compression) {
   if (precision.trial) notes.push_back(make_note("trial-run", to_string(precision)));
+  if (compression) {
+    notes.push_back(
+        make_note("weights-compressed",
+                  format_text("{}; {}", describe_weights(*compression), compression->trial)));
+  }
   return notes;
 }
 
@@ -45,6 +52,7 @@ void start_compilation(Compilation* place, const LoadedModel& file, const Compil
   const Function& function = file.function("");
   CompileRequest request = make_request(settings, function);
   if (const auto inputs = conform(file, "", example)) use_example(request, function, *inputs);
+  request.compression.progress = show_progress;
   new (place) Compilation(file, std::move(request));
 }
 
@@ -53,8 +61,9 @@ nb::list build(const Compilation& compilation) {
   return notes_of([&] {
     Notes notes = compilation.request().notes;
     if (!compilation.request().app.is_empty()) append(notes, compilation.package().notes);
-    append(notes, compilation.program().notes);
-    return with_verdict(without_repeats(notes), compilation.program().precision);
+    const BuiltProgram& program = compilation.program();
+    append(notes, program.notes);
+    return with_verdict(without_repeats(notes), program.precision, program.compression);
   });
 }
 
@@ -67,13 +76,7 @@ nb::list save_to(Compilation& compilation, const Path& path, const OptionalArray
     std::vector<Tensors> bundle;
     if (auto inputs = conform(compilation.source(), "", example)) bundle.push_back(*inputs);
     const Saved saved = save(compilation, path, bundle);
-    Notes notes = with_verdict(saved.notes, saved.precision);
-    if (saved.weights) {
-      notes.push_back(make_note(
-          "weights-compressed",
-          format_text("with {} weights: {}", saved.weights->format, saved.weights->trial)));
-    }
-    return notes;
+    return with_verdict(saved.notes, saved.precision, saved.compression);
   });
 }
 
@@ -125,6 +128,8 @@ void bind_settings(nb::module_& module) {
       .def_rw("keep_small_partitions", &Settings::keep_small_partitions)
       .def_rw("threads", &Settings::threads)
       .def_rw("weights", &Settings::weights)
+      .def_rw("activations", &Settings::activations)
+      .def_rw("is_spooled", &Settings::is_spooled)
       .def_rw("image", &Settings::image)
       .def_rw("labels", &Settings::labels)
       .def_rw("author", &Settings::author)
@@ -133,6 +138,7 @@ void bind_settings(nb::module_& module) {
       .def_rw("model_version", &Settings::model_version)
       .def("set_labels_file",
            [](Settings& settings, const Path& path) { settings.labels_file = path; })
+      .def("set_calibrate", [](Settings& settings, const Path& path) { settings.calibrate = path; })
       .def("set_dump_passes",
            [](Settings& settings, const Path& path) { settings.dump_passes = path; })
       .def("set_picture", [](Settings& settings, const Floats& mean, const Floats& std, bool bgr) {

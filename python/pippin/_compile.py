@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pippin import _core
+from pippin._calibration import spool
 from pippin._model import Model, split_inputs
 from pippin._reports import Path
 
@@ -40,7 +41,9 @@ def compile(
     require_full: bool = False,
     keep_small_partitions: bool = False,
     dump_passes: Path | None = None,
-    weights: Literal["int8", "int4", "palette4"] | None = None,
+    weights: Literal["int8", "int4", "palette4", "palette6", "palette8"] | None = None,
+    activations: Literal["int8"] | None = None,
+    calibrate: Path | Iterable[Any] | None = None,
     image: str | Iterable[str] = (),
     mean: float | Iterable[float] = 0,
     std: float | Iterable[float] = 1,
@@ -58,7 +61,8 @@ def compile(
     `example_inputs` is one tensor, a tuple of arguments or a dict of keywords. `dynamic_shapes`
     goes to torch.export. `shapes` gives the sizes to compile for, by input name: (1, 3, 64, 64),
     (1, (1, 512)) for a range, or a list of several. An unbounded size is otherwise the example's.
-    The rest are the command line's options. Those from `weights` to `model_version` shape the
+    `calibrate` is a path, or an iterable of samples that each have the form of `example_inputs`.
+    The rest are the command line's options. Those from `image` to `model_version` shape the
     package that `save` writes; calling the result still takes and gives what the source does.
     """
     settings = _core.CompileSettings()
@@ -77,7 +81,7 @@ def compile(
     if dump_passes is not None:
         settings.set_dump_passes(os.fspath(dump_passes))
     settings.threads = threads
-    settings.weights = weights or ""
+    settings.weights, settings.activations = weights or "", activations or ""
     settings.image = [image] if isinstance(image, str) else list(image)
     settings.set_picture(_numbers(mean), _numbers(std), bgr)
     if isinstance(labels, str | os.PathLike):
@@ -103,6 +107,11 @@ def compile(
     result = Model(source, _core.RunSettings("", threads, simulate))
     if args is not None:
         result._example = result._interface.arrays(result._interface.flatten(args, kwargs))
+    if isinstance(calibrate, str | os.PathLike):
+        settings.set_calibrate(os.fspath(calibrate))
+    elif calibrate is not None:
+        settings.set_calibrate(spool(calibrate, result))
+        settings.is_spooled = True
     result._compile(settings)
     return result
 

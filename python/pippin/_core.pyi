@@ -36,6 +36,8 @@ class CompileSettings:
     keep_small_partitions: bool
     threads: int
     weights: str
+    activations: str
+    is_spooled: bool
     image: list[str]
     labels: list[str]
     author: str
@@ -43,6 +45,7 @@ class CompileSettings:
     license: str
     model_version: str
     def set_labels_file(self, path: str) -> None: ...
+    def set_calibrate(self, path: str) -> None: ...
     def set_dump_passes(self, path: str) -> None: ...
     def set_picture(self, mean: list[float], std: list[float], bgr: bool) -> None: ...
 

@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "present/progress.h"
 
 namespace pippin::cli {
 namespace {
@@ -18,17 +19,22 @@ class CheckCommand : public Command {
     options.flag("--all", "List every layer, and not three of each kind", all_);
     options.flag("--json", "Print the result as JSON", json_);
     compile_.declare(options);
+    compile_.declare_compression(options);
     compile_.declare_for_package(options);
+    pictures_.declare_picture(options.under("Pictures"));
   }
 
   Status run() override {
-    const CheckReport report = check_file(path_, make_request(compile_.settings()));
+    CompileRequest request = make_request(compile_.settings(pictures_));
+    request.compression.progress = show_progress;
+    const CheckReport report = check_file(path_, request);
     print(json_ ? kPresenter.json(report).dump() : kPresenter.text(report, all_));
     return report.ok() ? kFine : kCheckFailed;
   }
 
   std::string path_;
   CompileFlags compile_;
+  InputFlags pictures_;
   bool all_ = false;
   bool json_ = false;
 };

@@ -11,6 +11,7 @@ class CompileCommand : public Command {
             "  pippin compile model.onnx -o model.mlpackage\n"
             "  pippin compile model.onnx -o model.mlpackage --shape x=1x3x640x640 --min-os ios16\n"
             "  pippin compile model.onnx -o model.mlpackage -i inputs.npz\n"
+            "  pippin compile model.onnx -o model.pippin --activations int8 --calibrate samples/\n"
             "  pippin compile model.pt2 -o model.pippin --bundle inputs.npz"};
   }
 
@@ -21,6 +22,7 @@ class CompileCommand : public Command {
                 bundles_);
     declare_threads(options, threads_);
     compile_.declare(options);
+    compile_.declare_compression(options);
     compile_.declare_for_package(options);
     inputs_.declare(options);
   }

@@ -5,6 +5,7 @@
 
 #include "base/require.h"
 #include "io/text.h"
+#include "present/progress.h"
 
 namespace pippin::cli {
 namespace {
@@ -56,6 +57,10 @@ LoadedModel ModelFlags::load() const {
 void InputFlags::declare(Options options) {
   options = options.under("Inputs");
   options.add({"-i,--input", "IN", "inputs.npz, or [NAME=]FILE for a .npy, PNG or JPEG"}, files);
+  declare_picture(options);
+}
+
+void InputFlags::declare_picture(Options options) {
   options.add({"--mean", "M[,M,M]", "A picture becomes (pixel - mean) / std, pixels being 0..255"},
               mean);
   options.add({"--std", "S[,S,S]", "Below 1, it and the mean are taken for pixels of 0..1"}, std);
@@ -101,6 +106,16 @@ void CompileFlags::declare(Options options) {
               given_.dump_passes);
 }
 
+void CompileFlags::declare_compression(Options options) {
+  options = options.under("Compressing (layers keep more bits until --min-psnr is met)");
+  options.add({"--weights", "FORMAT", "int8, int4, palette4, palette6 or palette8"},
+              given_.weights);
+  options.add({"--activations", "FORMAT", "int8; needs --calibrate, and implies --weights int8"},
+              given_.activations);
+  options.add({"--calibrate", "DATA", "Real inputs: an .npz, or a folder of them or of pictures"},
+              given_.calibrate);
+}
+
 void CompileFlags::declare_for_package(Options options) {
   options = options.under("For a package");
   options.add(
@@ -108,8 +123,6 @@ void CompileFlags::declare_for_package(Options options) {
       given_.image);
   options.add({"--labels", "FILE", "Make it a classifier of the classes in this file"},
               given_.labels_file);
-  options.add({"--weights", "FORMAT", "int8, int4 or palette4; refused below --min-psnr"},
-              given_.weights);
   options.add({"--author", "TEXT", "Shown in Xcode, as are the next three"}, given_.author);
   options.add({"--description", "TEXT", "What the model does"}, given_.description);
   options.add({"--license", "TEXT", "The terms of its use"}, given_.license);
@@ -121,12 +134,14 @@ CompileSettings CompileFlags::settings(const InputFlags& inputs) const {
   for (auto* list :
        {&settings.backends, &settings.fp32_layers, &settings.cpu_ops, &settings.cpu_nodes})
     *list = split_each(*list);
-  if (!settings.image.empty() || inputs.files.empty()) settings.picture = inputs.picture();
+  if (!settings.image.empty() || !settings.calibrate.empty() || inputs.files.empty())
+    settings.picture = inputs.picture();
   return settings;
 }
 
 CompileRequest CompileFlags::request(const Function& function, const InputFlags& inputs) const {
   CompileRequest request = make_request(settings(inputs), function);
+  request.compression.progress = show_progress;
   print_notes(request.notes);
   return request;
 }

@@ -28,6 +28,7 @@ struct InputFlags {
   bool bgr = false;
 
   void declare(Options options);
+  void declare_picture(Options options);  // For a command that takes no inputs.
   PictureOptions picture() const;
   // Nothing if no input was named.
   std::optional<Tensors> read(const LoadedModel& loaded, const Function& function,
@@ -37,11 +38,13 @@ struct InputFlags {
 class CompileFlags {
  public:
   void declare(Options options);
+  void declare_compression(Options options);
   void declare_for_package(Options options);
 
-  // `inputs` describe the picture that --image names.
+  // `inputs` describe the pictures of --image and --calibrate.
   CompileSettings settings(const InputFlags& inputs = {}) const;
   CompileRequest request(const Function& function, const InputFlags& inputs = {}) const;
+  bool calibrates() const { return !given_.calibrate.empty(); }
 
  private:
   CompileSettings given_;  // An item of a list may still hold several, with commas between.

@@ -23,19 +23,30 @@ class InspectCommand : public Command {
                 html_);
     inputs_.declare(options);
     compile_.declare(options);
+    compile_.declare_compression(options);
   }
 
   Status run() override {
     const LoadedModel loaded = model_.load();
-    if (ir_ && html_.empty()) return print_ir(loaded);
     const Function& function = loaded.function(model_.function);
-    const Compilation compilation(loaded, compile_.request(function));
+    const Compilation compilation(loaded, request(loaded, function));
+    if (ir_ && html_.empty()) return print_ir(compilation);
     const Inspection inspection =
         html_.empty() ? inspect(compilation, model_.function) : write_page(compilation, function);
     print_notes(inspection.notes);
-    if (ir_) return print_ir(loaded);
+    if (ir_) return print_ir(compilation);
     print(present(inspection, model_.json));
     return kFine;
+  }
+
+  // What compression comes to depends on the inputs that it is tried on.
+  CompileRequest request(const LoadedModel& loaded, const Function& function) const {
+    CompileRequest request =
+        compile_.request(function, compile_.calibrates() ? inputs_ : InputFlags());
+    if (!request.compression.weights || &function != &loaded.function("")) return request;
+    if (auto given = inputs_.read(loaded, function, request.options.shapes))
+      request.samples.push_back(*std::move(given));
+    return request;
   }
 
   Inspection write_page(const Compilation& compilation, const Function& function) const {
@@ -46,8 +57,10 @@ class InspectCommand : public Command {
     return std::move(whole.inspection);
   }
 
-  Status print_ir(const LoadedModel& loaded) const {
-    const Program program = runnable(loaded);
+  Status print_ir(const Compilation& compilation) const {
+    const Program program = compilation.request().compression.weights
+                                ? compilation.program().program
+                                : runnable(compilation.source());
     const Graph& graph = program.model().functions[program.function_index(model_.function)].graph;
     const std::string text = to_text(graph, {.sources = true, .types = true, .max_elements = 8});
     print(model_.json ? JsonValue{{"ir", text}}.dump() : text);

@@ -24,6 +24,7 @@ class VerifyCommand : public Command {
     options.flag("--simulate", "Accepted for symmetry: verify always simulates", simulate_);
     inputs_.declare(options);
     compile_.declare(options);
+    compile_.declare_compression(options);
     compile_.declare_for_package(options);
   }
 

@@ -17,7 +17,7 @@ struct CompiledProgram {
   Program program;
   Notes notes;  // What the user should hear, beyond the model's own notes.
   Arithmetic arithmetic;
-  std::shared_ptr<const Model> optimized;  // After the passes, and unrounded. Null in fp32.
+  std::shared_ptr<const Model> optimized;  // After the passes, and unrounded.
 };
 
 // Gives each node to the first of `options.backends` that takes it; the CPU is always the last

@@ -136,6 +136,7 @@ CompiledPackage compile_package(Model model, const CompileOptions& options) {
   mil::Package package{.specification_version = mil::specification_version(options.opset),
                        .metadata = model.metadata};
   for_each_function(model, runner, [&](Function& function, const PassRunner& passes) {
+    compress_as_planned(function.graph, options, passes);
     add_checks(function.graph, options.opset, passes);
     package.functions.push_back(lower_whole(function, enumerated[package.functions.size()], options,
                                             passes, notes, arithmetic));

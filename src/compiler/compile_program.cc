@@ -161,6 +161,7 @@ CompiledProgram compile_program(Model model, const CompileOptions& options) {
   append(notes, check_pins(model, options, absent_pins));
   for_each_function(model, runner, [&](Function& function, const PassRunner& passes) {
     arrange_assertions(function.graph, options, passes);
+    compress_as_planned(function.graph, options, passes);
   });
   const PrecisionPlan plan = plan_functions(model, options);
 
@@ -170,11 +171,8 @@ CompiledProgram compile_program(Model model, const CompileOptions& options) {
     partitions.push_back(compile_function(function, options, plan, passes, notes));
     count_arithmetic(function.graph, partitions.back(), plan, arithmetic);
   });
-  std::shared_ptr<const Model> optimized;
-  if (options.precision != PrecisionMode::kFp32) {
-    optimized = std::make_shared<const Model>(model.clone());
-    store_weights_as_fp16(model, partitions, plan);
-  }
+  auto optimized = std::make_shared<const Model>(model.clone());
+  if (options.precision != PrecisionMode::kFp32) store_weights_as_fp16(model, partitions, plan);
   for (Partitions& of_function : partitions) {
     for (Partition& partition : of_function) {
       for (Variant& variant : partition.variants) variant.fingerprint = fingerprint(variant);

@@ -27,6 +27,9 @@ enum class PrecisionMode : uint8_t {
 EnumNames enum_names(PrecisionMode);  // "auto"
 
 class PrecisionPlan;
+namespace compress {
+struct Plan;
+}
 
 struct CompileOptions {
   std::vector<Backend> backends = {Backend::kCoreMl, Backend::kCpu};  // In order of preference.
@@ -41,6 +44,8 @@ struct CompileOptions {
   std::set<std::string> cpu_nodes;  // Source layers kept off delegates.
   bool require_full = false;        // Any fallback to the CPU is an error.
   bool keep_small_partitions = false;
+
+  std::shared_ptr<const compress::Plan> compression;  // Applied after the passes, if there is one.
 
   std::string dump_passes;  // A folder for the graph's text after each pass, or empty.
 

@@ -1,6 +1,7 @@
 #include "compiler/pipeline.h"
 
 #include "base/require.h"
+#include "compiler/compress/plan.h"
 #include "compiler/coreml/precision/rules.h"
 #include "compiler/passes/optimize.h"
 #include "compiler/pinned.h"
@@ -62,6 +63,12 @@ bool fit_to_sizes(Graph& graph, const Sizes& sizes, const PassRunner& passes,
   passes.run(make_pass("restore_fp32_layers", [&](Graph& fused) { fused = std::move(planned); }),
              graph);
   return false;
+}
+
+void compress_as_planned(Graph& graph, const CompileOptions& options, const PassRunner& passes) {
+  if (!options.compression) return;
+  passes.run(make_pass("compress", [&](Graph& g) { compress::apply(*options.compression, g); }),
+             graph);
 }
 
 coreml::Lowering lower_to_core_ml(const Graph& graph,

@@ -35,6 +35,9 @@ Pass make_pass(std::string_view name, std::function<void(Graph&)> change);
 bool fit_to_sizes(Graph& graph, const Sizes& sizes, const PassRunner& passes,
                   const PrecisionPlan* plan = nullptr);
 
+// Does nothing unless the options have a plan for it.
+void compress_as_planned(Graph& graph, const CompileOptions& options, const PassRunner& passes);
+
 coreml::Lowering lower_to_core_ml(const Graph& graph,
                                   const std::vector<coreml::NodePrecision>& precision,
                                   const CompileOptions& options, const PassRunner& passes,

@@ -288,7 +288,7 @@ int CheckReport::count(Severity severity) const {
 CheckReport check(const Compilation& compilation) {
   const LoadedModel& loaded = compilation.source();
   Checker checker(compilation.request());
-  if (loaded.is_source()) {
+  if (loaded.is_source() || compilation.request().compression.weights) {
     check_source(compilation, checker);
   } else if (loaded.package) {
     about_file(loaded.path, [&] { checker.add_foreign(*loaded.package); });
@@ -301,7 +301,8 @@ CheckReport check(const Compilation& compilation) {
 CheckReport check_file(const std::string& path, const CompileRequest& request) {
   const Format format = detect_format(path);
   Checker checker(request);
-  if (about_file(path, [&] { return check_packages(path, format, checker); }))
+  if (!request.compression.weights &&
+      about_file(path, [&] { return check_packages(path, format, checker); }))
     return checker.finish();
   const LoadedModel loaded = load_model(path);
   return check(Compilation(loaded, request));

@@ -29,13 +29,27 @@ Accuracy measure_accuracy(const Compilation& compilation, const std::string& fun
   return accuracy;
 }
 
+// Of the program, since that is the form whose layers an inspection lists.
+std::vector<CompressedLayer> measure_compressed_layers(const Compilation& compilation) {
+  if (!compilation.request().compression.weights) return {};
+  const BuiltProgram& built = compilation.program();
+  const CompressionReport& report = built.compression.value();
+  const std::vector<double> figures = measure_compression(
+      compilation.source(), compilation.request(), built.precision.options, report);
+  std::vector<CompressedLayer> layers;
+  for (size_t i = 0; i < figures.size(); ++i) layers.push_back({report.weights[i], figures[i]});
+  return layers;
+}
+
 }  // namespace
 
 Survey survey(const Compilation& compilation, const std::string& function,
               const std::optional<Tensors>& inputs) {
-  return {.inspection = inspect(compilation, function),
-          .check = check(compilation),
-          .accuracy = measure_accuracy(compilation, function, inputs)};
+  Survey whole{.inspection = inspect(compilation, function)};
+  whole.check = check(compilation);
+  whole.accuracy = measure_accuracy(compilation, function, inputs);
+  whole.compression = measure_compressed_layers(compilation);
+  return whole;
 }
 
 }  // namespace pippin

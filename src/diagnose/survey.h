@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "diagnose/check.h"
 #include "diagnose/inspect.h"
@@ -17,10 +18,15 @@ struct Accuracy {
   std::string note;                          // How it was measured, or why it was not.
 };
 
+struct CompressedLayer : CompressedPart {
+  double psnr_db = 0;  // Of the model's worst output, when this weight alone is compressed.
+};
+
 struct Survey {
   Inspection inspection;
   CheckReport check;
   Accuracy accuracy;
+  std::vector<CompressedLayer> compression;
 };
 
 // Accuracy is measured on `inputs`, or else on seeded ones.

@@ -19,8 +19,8 @@ struct VerifyOptions {
   std::optional<Tensors> inputs;
   double min_psnr = kDefaultMinPsnr;
 
-  // A package or a program is judged as it is, unless one of these, or an option that only a
-  // package has, asks for what it would be compiled to.
+  // A package or a program is judged as it is, unless one of these, compression, or an option
+  // that only a package has, asks for what it would be compiled to.
   std::optional<Form> form;
   bool recompiles = false;
 };

@@ -76,16 +76,15 @@ void describe(mil::Package& package, const AppOptions& app, bool has_source) {
 }  // namespace
 
 bool AppOptions::is_empty() const {
-  return images.empty() && labels.empty() && !weights &&
-         (author + description + license + version).empty();
+  return images.empty() && labels.empty() && (author + description + license + version).empty();
 }
 
 bool needs_own_lowering(const AppOptions& app, const mil::Package* source) {
   return source != nullptr || !app.images.empty();
 }
 
-AppPackage compile_for_app(Model model, CompileOptions options, const AppOptions& app,
-                           const mil::Package* source, const CompiledPackage* plain) {
+CompiledPackage compile_for_app(Model model, CompileOptions options, const AppOptions& app,
+                                const mil::Package* source, const CompiledPackage* plain) {
   require(model.functions.size() == 1 || (app.images.empty() && app.labels.empty()),
           "⟦image⟧ and ⟦labels⟧ need a model with one function, and this has {}",
           model.functions.size());
@@ -102,8 +101,8 @@ AppPackage compile_for_app(Model model, CompileOptions options, const AppOptions
     if (labels[i]) scores[i] = coreml::describe_scores(model.functions[i].graph);
   }
 
-  AppPackage compiled{needs_own_lowering(app, source) ? compile_package(std::move(model), options)
-                                                      : *plain};
+  CompiledPackage compiled =
+      needs_own_lowering(app, source) ? compile_package(std::move(model), options) : *plain;
   mil::Package& package = compiled.package;
   for (const std::string& input : app.images) {
     if (app.picture.bgr || !source || !carried[0].is_image(input))
@@ -120,7 +119,6 @@ AppPackage compile_for_app(Model model, CompileOptions options, const AppOptions
         "network-converted", format_text("the NeuralNetwork is now an ML Program, which needs {}",
                                          mil::oldest_os(options.opset))));
   }
-  if (app.weights) compiled.compression = coreml::compress_weights(package, *app.weights);
   describe(package, app, source != nullptr);
   return compiled;
 }

@@ -1,12 +1,10 @@
 // What an app's developer may ask of a package, beyond the model itself.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "compiler/compile.h"
-#include "compiler/coreml/compress.h"
 #include "driver/load.h"
 #include "io/picture.h"
 
@@ -16,7 +14,6 @@ struct AppOptions {
   std::vector<std::string> images;  // Inputs that take a picture, and normalise it themselves.
   PictureOptions picture;
   std::vector<std::string> labels;  // They make it a classifier.
-  std::optional<coreml::WeightFormat> weights;
 
   // What Xcode shows.
   std::string author;
@@ -27,17 +24,13 @@ struct AppOptions {
   bool is_empty() const;
 };
 
-struct AppPackage : CompiledPackage {
-  std::optional<coreml::Compression> compression;
-};
-
 // Whether `compile_for_app` changes the graph, so that the plain package is of no use to it.
 bool needs_own_lowering(const AppOptions& app, const mil::Package* source);
 
 // If `model` was read from a package, the result keeps all of `source` that `app` does not replace.
 // `plain` is `model` compiled with `options`. It may be null if `needs_own_lowering`.
-AppPackage compile_for_app(Model model, CompileOptions options, const AppOptions& app,
-                           const mil::Package* source, const CompiledPackage* plain);
+CompiledPackage compile_for_app(Model model, CompileOptions options, const AppOptions& app,
+                                const mil::Package* source, const CompiledPackage* plain);
 
 // `source` ready to run, and taking pictures wherever the package that was compiled from it does.
 Program runnable_like(const LoadedModel& source, const LoadedModel& compiled);

@@ -1,6 +1,7 @@
 #include "driver/build.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/require.h"
 #include "compiler/coreml/state.h"
@@ -8,6 +9,7 @@
 #include "compiler/private_data.h"
 #include "compiler/summary.h"
 #include "driver/carry_over.h"
+#include "driver/compress/search.h"
 #include "driver/trial/headroom.h"
 #include "driver/trial/search.h"
 #include "driver/trial/single_run.h"
@@ -60,11 +62,13 @@ CompileOptions with_dump(CompileOptions options, const CompileRequest& request) 
   return options;
 }
 
+template <class Compiled>
+using Compiler = Compiled (*)(Model, const CompileOptions&);
+
 // Compiles, tries the result, and keeps more in fp32 until it passes.
 template <class Compiled>
-Compiled compile_and_try(Compiled (*compile)(Model, const CompileOptions&),
-                         const LoadedModel& loaded, const CompileRequest& request,
-                         PrecisionReport& report) {
+Compiled compile_and_try(Compiler<Compiled> compile, const LoadedModel& loaded,
+                         const CompileRequest& request, PrecisionReport& report) {
   CompileOptions& options = report.options = build_options(loaded, request);
   require(options.precision != PrecisionMode::kMixed || !request.samples.empty(),
           "mixed precision needs sample inputs\n  help: pass real ones with ⟦example_inputs⟧");
@@ -101,28 +105,90 @@ Compiled compile_and_try(Compiled (*compile)(Model, const CompileOptions&),
   return compiled;
 }
 
-// Pictures and classes change no weight, so they are left out, and the source's inputs serve.
-TrialResult try_compression(const LoadedModel& loaded, const CompileRequest& request,
-                            const CompileOptions& options, CompiledPackage plain) {
-  const auto compressed = [&](CompiledPackage compiled) {
-    coreml::compress_weights(compiled.package, *request.app.weights);
-    return simulated(compiled, request.threads);
-  };
-  const Simulate simulate = [&](Model model, const CompileOptions& with) {
-    return compressed(compile_package(std::move(model), with));
-  };
-  const Trial trial(loaded, plain.optimized, request);
+bool targets_core_ml(Compiler<CompiledPackage>, const CompileOptions&) { return true; }
+
+bool targets_core_ml(Compiler<CompiledProgram>, const CompileOptions& options) {
+  const auto cpu = std::ranges::find(options.backends, Backend::kCpu);
+  return std::find(options.backends.begin(), cpu, Backend::kCoreMl) != cpu;
+}
+
+void require_compressible(const LoadedModel& loaded, const CompressionRequest& asked,
+                          std::optional<mil::Opset> target) {
+  if (target && asked.activations) compress::require_format(*asked.activations, *target);
+  if (target) compress::require_format(asked.weights.value(), *target);
+  require(!asked.activations || loaded.model().functions.size() == 1,
+          "⟦activations⟧ needs a model with one function, and this has {}",
+          loaded.model().functions.size());
+}
+
+// Any part of a program may fall back to the CPU, whose integer kernels round in their own way.
+std::optional<Program> on_cpu_alone(const CompiledProgram& compiled) {
+  const Program& program = compiled.program;
+  for (int function = 0; function < std::ssize(program.model().functions); ++function) {
+    for (const Partition& partition : program.partitions(function)) {
+      if (partition.backend != Backend::kCpu) return Program(program.model().clone());
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Program> on_cpu_alone(const CompiledPackage&) { return std::nullopt; }
+
+// Replaces `compiled`, which has passed in floats, with the most compressed form that passes too.
+template <class Compiled>
+CompressionReport compress_and_try(Compiler<Compiled> compile, const LoadedModel& loaded,
+                                   const CompileRequest& request, CompileOptions& options,
+                                   Compiled& compiled) {
+  const Trial trial(loaded, compiled.optimized, request);
   require(
       !trial.samples().empty(),
       "compressed weights have to be tried, and {}\n  help: give real inputs with ⟦example_inputs⟧",
       trial.obstacle());
-  TrialResult result{trial.origin(), trial.judge(compressed(std::move(plain)), options, simulate,
-                                                 request.min_psnr)};
-  if (result.worst.ok()) return result;
-  refuse("compression-too-lossy",
-         format_text("with {} weights, output {} reaches {}: {}", *request.app.weights,
-                     quote(result.worst.name), result, result.worst.problem),
-         "use more bits, or lower ⟦min_psnr⟧ if the model can afford it");
+  Parts parts(compiled.optimized, request, options, targets_core_ml(compile, options));
+  Notes notes = compiled.notes;
+  const Simulate simulate = [&](Model model, const CompileOptions& with) {
+    return simulated(compile(std::move(model), with), request.threads);
+  };
+  const auto try_plan = [&](std::shared_ptr<const compress::Plan> plan) {
+    CompileOptions with = options;
+    with.compression = std::move(plan);
+    Compiled candidate = compile(model_to_compile(loaded), with);
+    const auto judge = [&](const Program& subject) {
+      return trial.judge(subject, with, simulate, request.min_psnr);
+    };
+    Comparison worst = judge(simulated(candidate, request.threads));
+    if (const std::optional<Program> fallback = on_cpu_alone(candidate); fallback && worst.ok())
+      worst = worst_of({{worst}, {judge(*fallback)}});
+    if (worst.ok()) {
+      compiled = std::move(candidate);
+      options = with;
+    }
+    return worst;
+  };
+  CompressionReport report = search_forms(trial, parts, request, try_plan);
+  if (!request.options.dump_passes.empty())
+    compiled = compile(model_to_compile(loaded), with_dump(options, request));
+  append(notes, compiled.notes);
+  append(notes, describe_widenings(report));
+  compiled.notes = without_repeats(notes);
+  return report;
+}
+
+// The precision is settled first, on the model in floats.
+template <class Compiled>
+Compiled build_form(Compiler<Compiled> compile, const LoadedModel& loaded,
+                    const CompileRequest& request, PrecisionReport& precision,
+                    std::optional<CompressionReport>& compression) {
+  if (!request.compression.weights) return compile_and_try(compile, loaded, request, precision);
+  const CompileOptions options = build_options(loaded, request);
+  require_compressible(
+      loaded, request.compression,
+      targets_core_ml(compile, options) ? std::optional(options.opset) : std::nullopt);
+  CompileRequest in_floats = request;
+  in_floats.options.dump_passes.clear();
+  Compiled compiled = compile_and_try(compile, loaded, in_floats, precision);
+  compression = compress_and_try(compile, loaded, request, precision.options, compiled);
+  return compiled;
 }
 
 bool has_open_batch(const Shape& picture) {
@@ -154,10 +220,11 @@ void ask_for_single_pictures(const Function& function, CompileRequest& request) 
 BuiltProgram build_program(const LoadedModel& loaded, const CompileRequest& request) {
   return about_file(loaded.path, [&] {
     PrecisionReport report;
-    CompiledProgram compiled = compile_and_try(compile_program, loaded, request, report);
+    std::optional<CompressionReport> compression;
+    CompiledProgram compiled = build_form(compile_program, loaded, request, report, compression);
     report.fp16_share = compiled.arithmetic.fp16_share();
     compiled.optimized = nullptr;
-    return BuiltProgram{std::move(compiled), std::move(report)};
+    return BuiltProgram{std::move(compiled), std::move(report), std::move(compression)};
   });
 }
 
@@ -167,29 +234,33 @@ BuiltPackage build_package(const LoadedModel& loaded, CompileRequest request) {
     const AppOptions& app = request.app;
     BuiltPackage built;
     const CompileOptions& options = built.precision.options = build_options(loaded, request);
-    if (app.weights) coreml::require_weight_format(*app.weights, options.opset);
     const mil::Package* source = loaded.package ? &*loaded.package : nullptr;
 
     // A trial feeds the source's inputs, so it needs the package without pictures.
     std::optional<CompiledPackage> plain;
-    if (!needs_own_lowering(app, source) || calls_for_trial(options) || app.weights)
-      plain = compile_and_try(compile_package, loaded, request, built.precision);
+    if (!needs_own_lowering(app, source) || calls_for_trial(options) || request.compression.weights)
+      plain = build_form(compile_package, loaded, request, built.precision, built.compression);
 
-    AppPackage& compiled = built;
+    CompiledPackage& compiled = built;
     if (plain && app.is_empty() && loaded.is_source()) {
-      compiled = {std::move(*plain)};
+      compiled = std::move(*plain);
     } else {
       compiled = compile_for_app(model_to_compile(loaded), with_dump(options, request), app, source,
                                  plain ? &*plain : nullptr);
       if (plain) append(compiled.notes, plain->notes);
       compiled.notes = without_repeats(compiled.notes);
-      if (plain && app.weights)
-        built.compressed = try_compression(loaded, request, options, *plain);
     }
     append(built.notes, coreml::describe_state(built.package));
     built.precision.fp16_share = built.arithmetic.fp16_share();
     return built;
   });
+}
+
+std::vector<double> measure_compression(const LoadedModel& loaded, const CompileRequest& request,
+                                        CompileOptions options, const CompressionReport& report) {
+  const std::shared_ptr<const compress::Plan> plan = std::exchange(options.compression, nullptr);
+  const Trial trial(loaded, draft_program(loaded, options).optimized, request);
+  return measure_weights(trial, report.weights, *plan, request.compression.progress);
 }
 
 CompiledProgram draft_program(const LoadedModel& loaded, const CompileOptions& options) {

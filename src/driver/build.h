@@ -5,30 +5,26 @@
 #include <string>
 #include <vector>
 
+#include "driver/compress/report.h"
 #include "driver/inputs.h"
 #include "driver/request.h"
 
 namespace pippin {
 
-// How the compiled form, simulated, compared with the source.
-struct TrialResult {
-  std::string inputs;  // What it was tried on: "your inputs".
-  Comparison worst;
-};
-
 struct PrecisionReport {
-  CompileOptions options;  // The request's, with the layers in fp32 that the trial called for.
+  CompileOptions options;  // The request's, with the fp32 layers and the compression that passed.
   double fp16_share = 0;   // Of the arithmetic, from 0 to 1.
   std::optional<TrialResult> trial;
 };
 
 struct BuiltProgram : CompiledProgram {
   PrecisionReport precision;
+  std::optional<CompressionReport> compression;
 };
 
-struct BuiltPackage : AppPackage {
+struct BuiltPackage : CompiledPackage {
   PrecisionReport precision;
-  std::optional<TrialResult> compressed;  // If the weights were compressed.
+  std::optional<CompressionReport> compression;
 };
 
 // With the precision `auto` or `mixed`, or with compressed weights, these try what they make, and
@@ -36,10 +32,14 @@ struct BuiltPackage : AppPackage {
 BuiltProgram build_program(const LoadedModel& loaded, const CompileRequest& request);
 BuiltPackage build_package(const LoadedModel& loaded, CompileRequest request);
 
+// For each of the report's weights, the PSNR of the worst output when it alone is compressed.
+// `options` are those of the build that gave the report.
+std::vector<double> measure_compression(const LoadedModel& loaded, const CompileRequest& request,
+                                        CompileOptions options, const CompressionReport& report);
+
 // Without a trial, for a look at what would run where.
 CompiledProgram draft_program(const LoadedModel& loaded, const CompileOptions& options);
 
-std::string to_string(const TrialResult& result);  // "52.1 dB on your inputs (simulated)"
 // "99.6% of the arithmetic is in fp16; 52.1 dB on your inputs (simulated)"
 std::string to_string(const PrecisionReport& report);
 

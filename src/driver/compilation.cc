@@ -1,11 +1,13 @@
 #include "driver/compilation.h"
 
+#include <algorithm>
 #include <atomic>
 #include <mutex>
 #include <variant>
 
 #include "base/quote_path.h"
 #include "base/require.h"
+#include "driver/compress/calibration_data.h"
 
 namespace pippin {
 namespace {
@@ -47,6 +49,17 @@ class BuiltOnce {
   std::optional<Outcome> outcome_;
 };
 
+// Calibration data is real data, so it serves every trial.
+CompileRequest with_calibration(const LoadedModel& source, CompileRequest request) {
+  if (request.compression.calibration.path.empty()) return request;
+  request.calibration = std::make_shared<const CalibrationData>(
+      source, request.compression.calibration, request.options.shapes, !request.app.images.empty());
+  request.samples_origin =
+      request.samples.empty() ? "your calibration data" : "your inputs and calibration data";
+  std::ranges::copy(request.calibration->samples_to_try(), std::back_inserter(request.samples));
+  return request;
+}
+
 }  // namespace
 
 struct Compilation::Built {
@@ -70,7 +83,9 @@ Form form_of(std::string_view path) {
 }
 
 Compilation::Compilation(const LoadedModel& source, CompileRequest request)
-    : source_(source), request_(std::move(request)), built_(std::make_unique<Built>()) {}
+    : source_(source),
+      request_(with_calibration(source, std::move(request))),
+      built_(std::make_unique<Built>()) {}
 
 Compilation::~Compilation() = default;
 
@@ -107,7 +122,7 @@ void Compilation::choose(Form form) {
 
 void Compilation::require_allowed(Form form) const {
   require(form == Form::kPackage || request_.app.is_empty(),
-          "a program takes no ⟦image⟧, ⟦labels⟧, ⟦weights⟧ or metadata\n"
+          "a program takes no ⟦image⟧, ⟦labels⟧ or metadata\n"
           "  help: write an .mlpackage");
 }
 

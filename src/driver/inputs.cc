@@ -313,10 +313,14 @@ std::vector<ShapeRequest> bounding_shapes(const Function& function, const Tensor
   return requests;
 }
 
+std::vector<size_t> name_inputs(const Function& function, NamedTensors& given) {
+  name_the_nameless(function, given);
+  return input_positions(function, given);
+}
+
 Tensors conform_inputs(const Function& function, NamedTensors given, Notes& notes) {
   Tensors inputs(function.inputs().size());
-  name_the_nameless(function, given);
-  const std::vector<size_t> positions = input_positions(function, given);
+  const std::vector<size_t> positions = name_inputs(function, given);
   for (size_t i = 0; i < given.size(); ++i) {
     const NamedTensor& tensor = given[i];
     const size_t index = positions[i];
@@ -375,33 +379,38 @@ Tensors seeded_inputs(const LoadedModel& loaded, const Function& function,
   return inputs;
 }
 
+void read_input_file(const Model& model, const Function& function, const std::string& name,
+                     const std::string& path, const InputFiles& files, NamedTensors& given,
+                     Notes& notes) {
+  const Bytes bytes = Bytes::map_file(path);
+  require_input_file(bytes);
+  if (is_zip(bytes.view())) {
+    NamedTensors arrays = read_npz(bytes);
+    require(name.empty() || arrays.size() == 1,
+            "it holds {}, so it cannot all be input {}\n  help: leave out the name",
+            count_of(std::ssize(arrays), "array"), quote(name));
+    for (NamedTensor& array : arrays) {
+      // NumPy numbers the arrays that were saved without names.
+      const bool numbered = array.name == format_text("arr_{}", given.size());
+      if (!name.empty() || numbered) array.name = name;
+      given.push_back(std::move(array));
+    }
+    return;
+  }
+  const NamedValue& input = name.empty() ? first_missing(function, given)
+                                         : function.inputs()[input_index(function, name)];
+  given.push_back({input.name, is_npy(bytes.view())
+                                   ? read_npy(bytes)
+                                   : read_picture_input(model, input, bytes, files, notes)});
+}
+
 Tensors read_inputs(const Model& model, const Function& function, const InputFiles& files,
                     Notes& notes) {
   NamedTensors given;
   for (const std::string& argument : files.arguments) {
     const auto parts = split_argument(function, argument);
-    const std::string& name = parts.first;
     about_file(parts.second, [&] {
-      const Bytes bytes = Bytes::map_file(parts.second);
-      require_input_file(bytes);
-      if (is_zip(bytes.view())) {
-        NamedTensors arrays = read_npz(bytes);
-        require(name.empty() || arrays.size() == 1,
-                "it holds {}, so it cannot all be input {}\n  help: leave out the name",
-                count_of(std::ssize(arrays), "array"), quote(name));
-        for (NamedTensor& array : arrays) {
-          // NumPy numbers the arrays that were saved without names.
-          const bool numbered = array.name == format_text("arr_{}", given.size());
-          if (!name.empty() || numbered) array.name = name;
-          given.push_back(std::move(array));
-        }
-        return;
-      }
-      const NamedValue& input = name.empty() ? first_missing(function, given)
-                                             : function.inputs()[input_index(function, name)];
-      given.push_back({input.name, is_npy(bytes.view())
-                                       ? read_npy(bytes)
-                                       : read_picture_input(model, input, bytes, files, notes)});
+      read_input_file(model, function, parts.first, parts.second, files, given, notes);
     });
   }
   return conform_inputs(function, std::move(given), notes);

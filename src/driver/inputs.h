@@ -17,6 +17,10 @@ std::vector<ShapeRequest> shapes_of(const Function& function, const Tensors& inp
 // other its range. None if no size lacks a bound.
 std::vector<ShapeRequest> bounding_shapes(const Function& function, const Tensors& inputs);
 
+// Names each nameless tensor after the first input that has none, and gives each one's position
+// among the inputs. Throws for a name that is no input's.
+std::vector<size_t> name_inputs(const Function& function, NamedTensors& given);
+
 // Puts the tensors in order and converts what is safe to convert, with a note. Anything else is
 // refused with the likely fix. A nameless tensor is for the first input that has none.
 Tensors conform_inputs(const Function& function, NamedTensors given, Notes& notes);
@@ -34,6 +38,12 @@ struct InputFiles {
   PictureOptions picture;
   std::vector<ShapeRequest> shapes;  // Sizes for pictures, where the model leaves them open.
 };
+
+// Adds the arrays of one file to `given`. `name` is the input that it is for, or is empty. Errors
+// do not give the path.
+void read_input_file(const Model& model, const Function& function, const std::string& name,
+                     const std::string& path, const InputFiles& files, NamedTensors& given,
+                     Notes& notes);
 
 Tensors read_inputs(const Model& model, const Function& function, const InputFiles& files,
                     Notes& notes);

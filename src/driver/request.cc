@@ -43,12 +43,10 @@ AppOptions app_options(const CompileSettings& settings, Notes& notes) {
                  .description = settings.description,
                  .license = settings.license,
                  .version = settings.model_version};
-  if (!settings.weights.empty())
-    app.weights = parse_choice<coreml::WeightFormat>("weights", settings.weights);
   if (!settings.labels_file.empty()) app.labels = read_labels(settings.labels_file);
 
   const PictureOptions& picture = settings.picture;
-  require(!app.images.empty() || picture == PictureOptions(),
+  require(!app.images.empty() || !settings.calibrate.empty() || picture == PictureOptions(),
           "⟦mean⟧, ⟦std⟧ and ⟦bgr⟧ describe a picture\n"
           "  help: name the input that takes it with ⟦image⟧");
   for (const auto& [option, values] : {std::pair{"mean", picture.mean}, {"std", picture.std}}) {
@@ -61,6 +59,25 @@ AppOptions app_options(const CompileSettings& settings, Notes& notes) {
   return app;
 }
 
+CompressionRequest compression_request(const CompileSettings& settings) {
+  CompressionRequest request{
+      .calibration = {settings.calibrate, settings.picture, settings.is_spooled}};
+  if (!settings.activations.empty()) {
+    request.activations =
+        parse_choice<compress::ActivationFormat>("activations", settings.activations);
+    require(!settings.calibrate.empty(),
+            "⟦activations⟧ needs real inputs, from which to learn each activation's range\n"
+            "  help: give some to ⟦calibrate⟧");
+    request.weights = compress::WeightFormat::kInt8;
+  }
+  if (!settings.weights.empty())
+    request.weights = parse_choice<compress::WeightFormat>("weights", settings.weights);
+  require(request.weights || settings.calibrate.empty(),
+          "⟦calibrate⟧ serves compression, and none was asked for\n"
+          "  help: add ⟦weights=int8⟧ or ⟦activations=int8⟧");
+  return request;
+}
+
 }  // namespace
 
 CompileRequest make_request(const CompileSettings& settings) {
@@ -68,6 +85,7 @@ CompileRequest make_request(const CompileSettings& settings) {
                          .names_target = !settings.min_os.empty(),
                          .min_psnr = settings.min_psnr,
                          .threads = settings.threads};
+  request.compression = compression_request(settings);
   request.app = app_options(settings, request.notes);
   return request;
 }

@@ -5,9 +5,12 @@
 #include <vector>
 
 #include "driver/app_options.h"
+#include "driver/compress/request.h"
 #include "eval/compare.h"
 
 namespace pippin {
+
+class CalibrationData;
 
 // The options as a user writes them, under their Python names. docs/command-line.md explains each.
 struct CompileSettings {
@@ -24,10 +27,14 @@ struct CompileSettings {
   std::string dump_passes;
   int threads = 0;
 
-  // For a package.
   std::string weights;
+  std::string activations;
+  std::string calibrate;    // A path.
+  bool is_spooled = false;  // A face wrote those files from samples that it was handed.
+  PictureOptions picture;   // `mean`, `std` and `bgr`: for `image` and for `calibrate`.
+
+  // For a package.
   std::vector<std::string> image;
-  PictureOptions picture;  // `mean`, `std` and `bgr`.
   std::vector<std::string> labels;
   std::string labels_file;
   std::string author;
@@ -40,8 +47,11 @@ struct CompileRequest {
   CompileOptions options;
   bool names_target = false;  // The user chose `options.opset`, which is otherwise the default.
   AppOptions app;
+  CompressionRequest compression;
 
   std::vector<Tensors> samples;  // Real inputs for the first function, as the source takes them.
+  std::string samples_origin = "your inputs";
+  std::shared_ptr<const CalibrationData> calibration;  // A Compilation opens it.
   double min_psnr = kDefaultMinPsnr;
   int threads = 0;
   Notes notes;  // On how the settings were read.

@@ -45,15 +45,13 @@ Saved save_package(const Compilation& compilation, const std::string& path) {
   for (const mil::Operation& operation : built.package.functions[0].body.operations) {
     if (operation.type != "const") whole.nodes.push_back(static_cast<int>(whole.nodes.size()));
   }
-  Saved saved{.path = path,
-              .form = Form::kPackage,
-              .bytes = size_on_disk(path),
-              .notes = built.notes,
-              .precision = built.precision,
-              .partitions = {whole}};
-  if (const auto& format = compilation.request().app.weights)
-    saved.weights = {*format, built.compression.value(), built.compressed.value()};
-  return saved;
+  return {.path = path,
+          .form = Form::kPackage,
+          .bytes = size_on_disk(path),
+          .notes = built.notes,
+          .precision = built.precision,
+          .compression = built.compression,
+          .partitions = {whole}};
 }
 
 Saved save_program(const Compilation& compilation, const std::string& path,
@@ -66,6 +64,7 @@ Saved save_program(const Compilation& compilation, const std::string& path,
           .bytes = size_on_disk(path),
           .notes = built.notes,
           .precision = built.precision,
+          .compression = built.compression,
           .partitions = program.partitions(),
           .summary = summarize(program)};
 }

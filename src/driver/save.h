@@ -15,17 +15,11 @@ struct Saved {
   int64_t bytes = 0;
   Notes notes;
   PrecisionReport precision;
+  std::optional<CompressionReport> compression;
 
   // Of the first function. A package is one partition, whose nodes count its operations.
   Partitions partitions;
   Summary summary;  // Only of a program.
-
-  struct Weights {
-    coreml::WeightFormat format;
-    coreml::Compression compression;
-    TrialResult trial;
-  };
-  std::optional<Weights> weights;  // If they were compressed.
 };
 
 // Writes the form that the path names. `bundle` holds inputs to store in a program, along with what

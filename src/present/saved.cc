@@ -11,12 +11,15 @@ std::string describe_package(const Saved& saved) {
                      mil::oldest_os(saved.precision.options.opset));
 }
 
-std::string describe_weights(const Saved::Weights& weights) {
-  const coreml::Compression& compression = weights.compression;
-  return format_text("  weights  {} as {}: {}, from {}\n  PSNR     {}\n",
-                     count_of(compression.weights, "tensor"), weights.format,
-                     byte_size(compression.bytes_after), byte_size(compression.bytes_before),
-                     weights.trial);
+std::string describe_compression(const CompressionReport& report) {
+  std::string text = format_text("  weights  {}\n", describe_weights(report));
+  if (report.has_activations) {
+    text += format_text("  int8     {} of {}\n", count_compressed(report.activations),
+                        count_of(std::ssize(report.activations), "activation"));
+  }
+  if (report.calibration_samples > 0)
+    text += format_text("  fitted   to {}\n", count_of(report.calibration_samples, "sample"));
+  return text + format_text("  PSNR     {}\n", report.trial);
 }
 
 JsonValue precision_json(const PrecisionReport& report) {
@@ -27,11 +30,30 @@ JsonValue precision_json(const PrecisionReport& report) {
           {"psnr_db", report.trial ? JsonValue(report.trial->worst.psnr_db) : JsonValue()}};
 }
 
-JsonValue weights_json(const Saved::Weights& weights) {
-  return {{"count", weights.compression.weights},
-          {"bytes_before", weights.compression.bytes_before},
-          {"bytes_after", weights.compression.bytes_after},
-          {"psnr_db", weights.trial.worst.psnr_db}};
+JsonValue parts_json(const CompressedParts& parts, bool are_weights) {
+  JsonValue list = JsonValue::array();
+  for (const CompressedPart& part : parts) {
+    JsonValue entry{{"name", part.layer.name}, {"format", part.format}};
+    if (are_weights) entry.set("bytes", part.bytes);
+    list.push(entry);
+  }
+  return list;
+}
+
+JsonValue weights_json(const std::optional<CompressionReport>& report) {
+  if (!report) return {};
+  return {{"count", count_compressed(report->weights)},
+          {"bytes_before", report->float_bytes()},
+          {"bytes_after", report->bytes()},
+          {"psnr_db", report->trial.worst.psnr_db},
+          {"calibration_samples", report->calibration_samples},
+          {"layers", parts_json(report->weights, true)}};
+}
+
+JsonValue activations_json(const std::optional<CompressionReport>& report) {
+  if (!report || !report->has_activations) return {};
+  return {{"count", count_compressed(report->activations)},
+          {"layers", parts_json(report->activations, false)}};
 }
 
 }  // namespace
@@ -40,7 +62,7 @@ std::string Presenter::text(const Saved& saved) const {
   return format_text(
       "wrote {} ({})\n{}  {}\n{}", printable(saved.path), byte_size(saved.bytes),
       saved.form == Form::kPackage ? describe_package(saved) : word(to_string(saved.summary)),
-      saved.precision, saved.weights ? describe_weights(*saved.weights) : "");
+      saved.precision, saved.compression ? describe_compression(*saved.compression) : "");
 }
 
 JsonValue Presenter::json(const Saved& saved) const {
@@ -52,7 +74,8 @@ JsonValue Presenter::json(const Saved& saved) const {
           {"bytes", saved.bytes},
           {"partitions", partitions},
           {"precision", precision_json(saved.precision)},
-          {"weights", saved.weights ? weights_json(*saved.weights) : JsonValue()},
+          {"weights", weights_json(saved.compression)},
+          {"activations", activations_json(saved.compression)},
           {"notes", json(saved.notes)}};
 }
 

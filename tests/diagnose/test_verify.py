@@ -37,6 +37,7 @@ def inconclusive(*arguments):
     [
         ("mlpackage", ()),
         ("mlpackage", ("--weights", "int8")),
+        ("pippin", ("--weights", "int8", "--cpu-ops", "Erf", "--keep-small-partitions")),
         ("pippin", ("--cpu-ops", "Erf", "--keep-small-partitions")),
     ],
 )
@@ -65,7 +66,7 @@ def test_the_form_can_be_chosen(tmp_path):
     model = layers(tmp_path)
     assert pippin_json("verify", model.path, "--form", "pippin")["form"] == "pippin"
     assert "whole model" in refusal("verify", model.path, "--form", "mlpackage", "--cpu-ops", "Erf")
-    assert "takes no" in refusal("verify", model.path, "--form", "pippin", "--weights", "int8")
+    assert "takes no" in refusal("verify", model.path, "--form", "pippin", "--author", "A")
     assert "'zip' is not one of" in refusal("verify", model.path, "--form", "zip")
 
 
@@ -106,7 +107,8 @@ def test_a_classifier_of_pictures_is_verified_on_pixels(tmp_path):
 
 
 def test_what_compile_would_refuse_is_measured_and_fails(tmp_path):
-    report = pippin_json("verify", layers(tmp_path).path, "--weights", "palette4", status=1)
+    options = ["--weights", "palette4", "--min-psnr", 60]
+    report = pippin_json("verify", layers(tmp_path).path, *options, status=1)
     assert report["verdict"] == "failed" and "palette4" in report["refusal"]
     assert 10 < report["outputs"][0]["psnr_db"] < 35
 

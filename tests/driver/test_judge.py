@@ -255,5 +255,6 @@ def test_the_search_and_the_compression_check_see_small_channels_too(tmp_path):
 
     text = "(float[50,64] x) => (y) { b = Mul(x, far) s = MatMul(x, w) y = Concat<axis=1>(b, s) }"
     coarse = Graph(tmp_path, text, w=weight, far=1000.0)
-    refused = pippin("compile", coarse.path, "-o", package, "--weights", "palette4", status=2)
+    options = ["--weights", "palette4", "--min-psnr", 60]
+    refused = pippin("compile", coarse.path, "-o", package, *options, status=2)
     assert "channels" in refused.stderr

@@ -194,7 +194,7 @@ def test_compression_that_wrecks_the_outputs_is_refused(tmp_path):
     model = residual(tmp_path, 1)
     path = tmp_path / "model.mlpackage"
     options = ["compile", model.path, "-o", path, "--weights", "palette4"]
-    message = refusal(*options)
+    message = refusal(*options, "--min-psnr", 60)
     assert "palette4" in message and "dB" in message and "--min-psnr" in message
     assert not path.exists()
     assert 10 < pippin_json(*options, "--min-psnr", 10)["weights"]["psnr_db"] < 35

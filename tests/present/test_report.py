@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support.cli import pippin
 from support.hazards import chain_model, named, unmasked_slice_package
-from support.onnx_models import make_model, node, save
+from support.onnx_models import floats, make_model, node, save
 
 BROWSER = shutil.which("chromium")
 pytestmark = pytest.mark.skipif(not BROWSER, reason="Chromium is not installed")
@@ -128,3 +128,24 @@ def test_the_costliest_and_the_least_accurate_layers(tmp_path):
     _, calm, heavy, blow = page["accuracy"]
     assert 60 < int(calm.removesuffix(" dB")) < 100 and heavy.endswith(" dB")
     assert blow == "overflow"
+
+
+def test_size_is_plotted_against_error_for_each_weight(tmp_path):
+    nodes = [
+        named("quiet", node("MatMul", "x large", "a")),
+        named("loud", node("MatMul", "x small", "b")),
+        node("Concat", "a b", "both", axis=1),
+        node("MatMul", "both mix"),
+    ]
+    weights = {"large": floats(64, 512) / 100, "small": floats(64, 32), "mix": floats(544, 3)}
+    model = save(make_model(nodes, {"x": floats(16, 64)}, constants=weights), tmp_path)
+    script = """
+        const dots = all("#compression circle");
+        dots[1].dispatchEvent(new Event("click"));
+        return { titles: texts("#compression title"), selected: texts("#details b"),
+                 places: dots.map((dot) => [dot.cx.baseVal.value, dot.cy.baseVal.value]) };"""
+    page = in_browser(model, "--weights", "palette4", "--min-psnr", 40, script=script)
+    quiet, loud = page["titles"]
+    assert quiet.startswith("quiet: palette4, 16.4 kB") and loud.startswith("loud: int8, 2.11 kB")
+    (quiet_x, quiet_y), (loud_x, loud_y) = page["places"]
+    assert quiet_x > loud_x and quiet_y != loud_y and page["selected"] == ["loud"]

@@ -1,8 +1,10 @@
 """The command line and Python offer the same options, and each words a message in its own terms."""
 
+import gc
 import inspect
 import pickle
 import re
+import tempfile
 
 import numpy as np
 import pytest
@@ -98,12 +100,54 @@ def test_weights_and_fp32_layers_reach_the_package_and_its_notes(tmp_path):
 
     assert contents(tmp_path / "python.mlpackage") == contents(tmp_path / "command.mlpackage")
     assert "weights-compressed" in [note.id for note in compiled.notes]
-    with pytest.raises(pippin.Error, match="a program takes no image=, labels=, weights="):
-        compiled.save(tmp_path / "m.pippin")
+    compiled.save(tmp_path / "python.pippin")
+    cli.pippin("compile", source, "-o", tmp_path / "command.pippin", *flags)
+    assert (tmp_path / "python.pippin").read_bytes() == (tmp_path / "command.pippin").read_bytes()
+    with pytest.raises(pippin.Error, match="a program takes no image=, labels= or metadata"):
+        pippin.compile(source, author="A").save(tmp_path / "m.pippin")
     assert not (tmp_path / "m.pippin").exists()
     with pytest.raises(pippin.Error, match="min_psnr=") as refusal:
         pippin.compile(source, weights="int8", min_psnr=60, precision="fp32")
     assert refusal.value.id == "compression-too-lossy"
+
+
+def test_calibration_takes_a_path_or_samples(tmp_path, monkeypatch):
+    import torch
+
+    nodes = [node("MatMul", "x w")]
+    source = save(
+        make_model(nodes, {"x": (np.float32, (1, 64))}, "y", {"w": floats(64, 64)}), tmp_path
+    )
+    rows, data, expected = floats(20, 1, 64), tmp_path / "data.npz", tmp_path / "command.mlpackage"
+    np.savez(data, x=rows)
+    cli.pippin("compile", source, "-o", expected, "--activations", "int8", "--calibrate", data)
+
+    spool = tmp_path / "spool"
+    spool.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(spool))
+    for calibrate in [
+        data,
+        rows,
+        {"x": rows},
+        (torch.tensor(row) for row in rows),
+        [(row,) for row in rows],
+        ({"x": row} for row in rows),
+    ]:
+        model = pippin.compile(source, activations="int8", calibrate=calibrate)
+        model.save(tmp_path / "python.mlpackage")
+        assert contents(tmp_path / "python.mlpackage") == contents(expected)
+    del model
+    gc.collect()
+    assert list(spool.iterdir()) == []
+
+    for calibrate, message in [
+        ([], "gave no samples"),
+        (5, "a path or an iterable"),
+        ([rows[0], rows[1] * np.nan], "calibration sample 1: input 'x' holds NaN"),
+        ([rows[0], {"z": rows[0]}], "calibration sample 1: 'x' is missing"),
+    ]:
+        with pytest.raises(pippin.Error, match=message):
+            pippin.compile(source, activations="int8", calibrate=calibrate)
 
 
 def test_a_classifier_from_python_takes_a_picture(tmp_path):
@@ -173,6 +217,7 @@ def test_notes_and_errors_keep_their_parts_when_pickled():
         ({"image": "photo"}, "image= names 'photo'"),
         ({"labels": {"apple": 0}}, "keys of labels="),
         ({"weights": "int3"}, "weights='int3' is not one of"),
+        ({"activations": "int8"}, "give some to calibrate="),
         ({"fp32_layers": ["absent"]}, "fp32_layers='absent' matches nothing"),
     ],
 )

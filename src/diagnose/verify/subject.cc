@@ -20,20 +20,19 @@ Subject compiled_package(const Compilation& compilation) {
   const BuiltPackage& built = compilation.package();
   const CompileRequest& request = compilation.request();
   const std::string& path = compilation.source().path;
-  return {.model = {.path = path,
-                    .format = Format::kCoreMl,
-                    .program = about_file(
-                        path, [&] { return ready_to_run(built.package, request.threads); }),
-                    .package = built.package},
-          .name = compiled_name(request.options.precision),
-          .form = Form::kPackage,
-          .notes = built.notes,
-          .options = built.precision.options,
-          .simulate = [&request](Model model, const CompileOptions& options) {
-            mil::Package package = compile_package(std::move(model), options).package;
-            if (request.app.weights) coreml::compress_weights(package, *request.app.weights);
-            return ready_to_run(package, request.threads);
-          }};
+  return {
+      .model = {.path = path,
+                .format = Format::kCoreMl,
+                .program =
+                    about_file(path, [&] { return ready_to_run(built.package, request.threads); }),
+                .package = built.package},
+      .name = compiled_name(request.options.precision),
+      .form = Form::kPackage,
+      .notes = built.notes,
+      .options = built.precision.options,
+      .simulate = [&request](Model model, const CompileOptions& options) {
+        return ready_to_run(compile_package(std::move(model), options).package, request.threads);
+      }};
 }
 
 Subject compiled_program(const Compilation& compilation) {
@@ -86,7 +85,8 @@ Tensor as_pixels(const Tensor& input, const PictureOptions& picture) {
 
 bool is_compiled_first(const LoadedModel& model, const CompileRequest& request,
                        const VerifyOptions& options) {
-  return model.is_source() || options.recompiles || options.form || !request.app.is_empty();
+  return model.is_source() || options.recompiles || options.form || !request.app.is_empty() ||
+         request.compression.weights;
 }
 
 Subject make_subject(const Compilation& compilation, const VerifyOptions& options) {

@@ -18,19 +18,6 @@ using coreml::precision::float_data;
 using coreml::precision::is_weighted;
 using coreml::precision::ValueSet;
 
-// They are compared too, in case all that follows them gives zeros.
-Values last_weighted_results(const Graph& graph) {
-  Values results;
-  ValueSet feeds_a_layer(graph);
-  for (size_t id = graph.nodes().size(); id-- > 0;) {
-    const Node node = graph.nodes()[id];
-    const bool is_followed = feeds_a_layer.has_any(node.results());
-    if (is_weighted(node) || is_followed) feeds_a_layer.add(node.inputs());
-    if (is_weighted(node) && !is_followed) results.push_back(node.result());
-  }
-  return results;
-}
-
 // The graph with each choice as a new input, after its own. Their order is that of the nodes.
 Graph with_choices_given(const Graph& graph) {
   Graph copy;
@@ -51,6 +38,7 @@ Graph with_choices_given(const Graph& graph) {
 }
 
 Judgements compare_stretches(const Graph& graph, Tensors inputs, const Judge& judge) {
+  // The last layers are compared too, in case all that follows them gives zeros.
   Values asked = last_weighted_results(graph);
   Values choices;
   for (const Node node : graph.nodes()) {
@@ -103,6 +91,18 @@ Judgements compare_stretches(const Graph& graph, Tensors inputs, const Judge& ju
 }
 
 }  // namespace
+
+Values last_weighted_results(const Graph& graph) {
+  Values results;
+  ValueSet feeds_a_layer(graph);
+  for (size_t id = graph.nodes().size(); id-- > 0;) {
+    const Node node = graph.nodes()[id];
+    const bool is_followed = feeds_a_layer.has_any(node.results());
+    if (is_weighted(node) || is_followed) feeds_a_layer.add(node.inputs());
+    if (is_weighted(node) && !is_followed) results.push_back(node.result());
+  }
+  return results;
+}
 
 std::optional<Judgements> judge_in_stretches(const Evidence& evidence, const Judge& judge) {
   try {

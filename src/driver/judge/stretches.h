@@ -8,6 +8,9 @@
 
 namespace pippin {
 
+// The results of the weighted layers that no other follows.
+Values last_weighted_results(const Graph& graph);
+
 // Gives every decision the result that it has in the source. Each output then gets the worst of its
 // own figure, those of the scores that the decisions were asked about, and those of the last
 // weighted layers. Nothing if that cannot be built.

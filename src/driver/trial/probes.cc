@@ -41,6 +41,7 @@ CompileOptions for_copies_of(const Graph& graph, const CompileOptions& options) 
           .opset = options.opset,
           .precision = options.precision,
           .keep_small_partitions = true,
+          .compression = options.compression,
           .plan = plan};
 }
 

@@ -128,7 +128,7 @@ bool offer_inputs(const LoadedModel& loaded, int function_index, const CompileRe
     }
     return !set.inputs.empty() && take(set);
   };
-  if (function_index == 0 && offer("your inputs", request.samples)) return true;
+  if (function_index == 0 && offer(request.samples_origin, request.samples)) return true;
 
   std::vector<Tensors> carried;
   for (const TestCase& test : function.test_cases) carried.push_back(test.inputs);

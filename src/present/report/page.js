@@ -166,6 +166,50 @@ function showCuts() {
   }
 }
 
+// Sizes run along a logarithmic axis, and errors grow upwards. A float weight lies on the floor.
+function showCompression() {
+  const weights = report.compression;
+  $("compression-section").hidden = !weights.length;
+  if (!weights.length) return;
+  const [left, right, top, bottom] = [46, 302, 10, 196];
+  const isExact = (weight) => weight.psnr_db >= report.exact_psnr_db;
+  const bounds = (values, step) => {
+    const low = step * Math.floor(values.reduce((a, b) => Math.min(a, b)) / step);
+    return [low, Math.max(low + step, step * Math.ceil(values.reduce((a, b) => Math.max(a, b)) / step))];
+  };
+  const figures = weights.filter((weight) => !isExact(weight)).map((weight) => weight.psnr_db);
+  const [worst, best] = bounds(figures.length ? figures : [BEST_PSNR], 10);
+  const [smallest, biggest] = bounds(weights.map((weight) => Math.log10(weight.bytes)), 1);
+  const x = (power) => left + (right - left) * (power - smallest) / (biggest - smallest);
+  const y = (figure) => top + (bottom - 16 - top) * (figure - worst) / (best - worst);
+  const add = (tag, attributes, ...children) => {
+    const made = $("compression").appendChild(shape(tag, attributes));
+    made.append(...children);
+    return made;
+  };
+  const rule = (height, text) => {
+    add("path", { d: `M${left} ${height}H${right}` });
+    add("text", { x: left - 7, y: height + 3, "text-anchor": "end" }, text);
+  };
+  const step = 10 * Math.ceil((best - worst) / 60);
+  for (let figure = worst; figure <= best; figure += step) rule(y(figure), `${figure} dB`);
+  rule(bottom, "exact");
+  for (let power = smallest; power <= biggest; ++power) {
+    add("text", { x: x(power), y: bottom + 18, "text-anchor": "middle" }, scaled(10 ** power, "B"));
+  }
+  const tint = ({ format, widenings }) => (format === "float" ? "note" : widenings ? "warning" : "good");
+  for (const weight of weights) {
+    const title = shape("title", {});
+    title.append(`${weight.name}: ${weight.format}, ${scaled(weight.bytes, "B")}, ${accuracyText(weight)}`);
+    const place = { cx: x(Math.log10(weight.bytes)), cy: isExact(weight) ? bottom : y(weight.psnr_db) };
+    add("circle", { class: tint(weight), r: 4, ...place }, title).onclick =
+      () => select(layersByName.get(weight.name)?.findLast((layer) => layer.weight_bytes));
+  }
+  for (const [format, alike] of groupBy(weights, (weight) => weight.format)) {
+    $("formats").append(badge(tint(alike.at(-1)), `${alike.length} as ${format}`));
+  }
+}
+
 function showInterface() {
   for (const [title, ports] of [["Inputs", report.inputs], ["Outputs", report.outputs]]) {
     const rows = ports.map(({ name, type }) =>
@@ -334,6 +378,7 @@ $("viewport").onkeydown = (event) => {
 showFigures();
 showShares();
 showFindings();
+showCompression();
 showCuts();
 showInterface();
 arrange();

@@ -15,9 +15,7 @@ constexpr std::string_view kPage =
     ;
 constexpr std::string_view kDataMark = "{{data}}";
 
-int64_t stored_bytes(const Tensor& weight) {
-  return weight.size() * size_of(weight.stored_dtype());
-}
+int64_t stored_bytes(const Tensor& weight) { return std::ssize(weight.stored_data()); }
 
 std::string type_text(Value value, const Bindings& sizes) {
   return printable(to_string(TensorType{value.dtype(), value.shape().substitute(sizes)}));
@@ -100,6 +98,18 @@ JsonValue describe_ports(std::span<const NamedValue> ports, const Bindings& size
   return list;
 }
 
+JsonValue describe_compressed(const std::vector<CompressedLayer>& layers) {
+  JsonValue list = JsonValue::array();
+  for (const CompressedLayer& layer : layers) {
+    list.push({{"name", printable(layer.layer.name)},
+               {"format", layer.format},
+               {"widenings", layer.widenings},
+               {"bytes", layer.bytes},
+               {"psnr_db", layer.psnr_db}});
+  }
+  return list;
+}
+
 // "dir/a.mlpackage/" gives "a.mlpackage".
 std::string file_name(const std::string& path) {
   const std::filesystem::path normal = std::filesystem::path(path).lexically_normal();
@@ -137,6 +147,7 @@ std::string html_report(const Survey& survey, const Presenter& presenter) {
   data.set("outputs", describe_ports(function.outputs(), first_sizes(inspection.partitions)));
   data.set("layers",
            LayerTable(function.graph, inspection.partitions, survey.accuracy, presenter).rows());
+  data.set("compression", describe_compressed(survey.compression));
   data.set("accuracy_note", presenter.word(survey.accuracy.note));
   data.set("min_psnr_db", kDefaultMinPsnr);
   data.set("exact_psnr_db", kExactPsnr);

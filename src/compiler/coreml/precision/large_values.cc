@@ -94,7 +94,11 @@ class LargeValues {
     constexpr double kSmallestIntegerScale = 0.25;
     if (!is_weighted(node) || is_any<Attention, Recurrent>(node)) return false;
     const Node weight = before_layout(node.input(1)).producer();
-    return weight.as<Dequantize>() && draft_.peak(weight.input(1)) >= kSmallestIntegerScale;
+    if (!weight.as<Dequantize>()) return false;
+    // Narrower codes need larger scales for weights of an ordinary size.
+    const Tensor* codes = weight.input(0).constant();
+    const int missing_bits = codes && codes->packed_bits() ? 8 - codes->packed_bits() : 0;
+    return draft_.peak(weight.input(1)) >= kSmallestIntegerScale * (1 << missing_bits);
   }
 
   bool grows(Node node) const {
