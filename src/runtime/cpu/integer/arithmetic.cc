@@ -19,7 +19,7 @@ Ints order_for_codes(Planner& planner, Node node) {
   const Node next = planner.last_consumer(node.result());
   const Node layer = next && next.as<Dequantize>() ? planner.last_consumer(next.result()) : Node();
   const int rank = node.result().rank();
-  if (layer && layer.as<Conv>()) return channels_last(rank);
+  if (layer && layer.as<Conv>() && rank == layer.result().rank()) return channels_last(rank);
   return planner.view(node.input(0)).order();
 }
 
