@@ -1,6 +1,7 @@
 #include "ir/ops/recurrent.h"
 
 #include "compiler/coreml/ops/table.h"
+#include "ir/stored_weight.h"
 
 namespace pippin::coreml {
 namespace {
@@ -27,12 +28,21 @@ Tensor sum_of(const Tensor& a, const Tensor& b) {
   return sum;
 }
 
+// A quantized weight is expanded, since its gates must be reordered.
+Tensor floats_of(Value value) {
+  const std::optional<StoredWeight> stored = value.constant() ? std::nullopt : stored_weight(value);
+  if (!stored) return *value.constant();
+  const Tensor floats = Tensor::empty(DType::kF32, value.shape().to_ints());
+  stored->read(0, floats.size(), floats.mutable_data<float>().data());
+  return floats;
+}
+
 // MIL's `lstm` and `rnn`, which have one bias, and take only fp32 before iOS 17.
 Vars native_layer(const Recurrent& op, const Site& site, const Var& x) {
   MilBuilder& mil = site.mil;
   const bool is_lstm = op.kind == RecurrentKind::kLstm;
   const DType dtype = mil.supports(mil::Opset::kCoreML7) ? x.dtype : DType::kF32;
-  const auto given = [&](int index) { return *site.node.input(index).constant(); };
+  const auto given = [&](int index) { return floats_of(site.node.input(index)); };
   const auto weight = [&](std::string_view name, const Tensor& gates) {
     // MIL has the forget gate before the output gate.
     return Argument::constant(
@@ -92,7 +102,7 @@ Lowered lower_recurrent(const Recurrent& op, const Site& site) {
                    kMaxUnrolledSteps, steps);
   }
   for (int input = 1; input <= 4 && !is_gru; ++input) {
-    if (!site.node.input(input).constant()) {
+    if (!site.node.input(input).constant() && !stored_weight(site.node.input(input))) {
       return decline("Core ML needs constant weights and biases for a recurrent layer");
     }
   }
