@@ -127,6 +127,7 @@ def quantization():
     yield quantized.quantize_per_channel.default, x, *channels, -128, 127, torch.int8
     yield quantized.dequantize_per_tensor.default, codes, 0.01, 3, -128, 127, torch.int8
     yield quantized.dequantize_per_channel.default, codes, *channels, -128, 127, torch.int8
+    yield aten._int_mm.default, codes, (floats(3, 8) * 30).to(torch.int8)
 
 
 def samples(group):
