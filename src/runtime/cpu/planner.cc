@@ -81,7 +81,7 @@ Plan Planner::make_plan() && {
     plan_output(value, static_cast<int64_t>(outputs.size()));
     outputs.push_back({value.dtype(), sizes_of(value)});
   }
-  return {fuse_lines(std::move(steps_), buffers_, threads()), std::move(buffers_),
+  return {fuse_lines(std::move(steps_), buffers_, kernels().cpu, threads()), std::move(buffers_),
           std::move(outputs), threads()};
 }
 

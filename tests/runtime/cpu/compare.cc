@@ -25,14 +25,20 @@ Tensors poisoned(Tensors inputs) {
   return inputs;
 }
 
-std::string steps_with(const cpu::Kernels& kernels, const Graph& graph, int threads) {
+std::vector<cpu::StepProfile> profile_with(const cpu::Kernels& kernels, const Graph& graph,
+                                           int threads) {
   Tensors outputs;
   Bindings bindings;
   std::vector<cpu::StepProfile> steps;
   cpu::Executor(graph, shared_pool(threads), std::make_shared<cpu::WeightCache>(kernels))
       .run(random_inputs(graph), outputs, bindings, &steps);
+  return steps;
+}
+
+std::string steps_with(const cpu::Kernels& kernels, const Graph& graph, int threads) {
   std::string names;
-  for (const auto& step : steps) names += (names.empty() ? "" : "; ") + step.kernel;
+  for (const auto& step : profile_with(kernels, graph, threads))
+    names += (names.empty() ? "" : "; ") + step.kernel;
   return names;
 }
 
@@ -43,14 +49,19 @@ void expect_fast(const std::string& text, double tolerance, const Tensors& given
   const Graph graph = parse_graph(text);
   const Tensors inputs = given.empty() ? random_inputs(graph) : given;
   const Tensors expected = eval::run(graph, inputs);
-  std::vector<cpu::Kernels> tables(cpu::supported_kernels().begin(),
-                                   cpu::supported_kernels().end());
+  std::vector<cpu::Kernels> tables;
+  for (const cpu::Kernels& kernels : cpu::supported_kernels()) {
+    tables.push_back(on_cpu(kernels, {}));
+    if (kernels.paired.multiply) tables.push_back(on_cpu(kernels, kZen5));
+  }
   const cpu::Kernels& widest = stand_in_kernels().front();
   if (tables.front().lanes < widest.lanes) tables.push_back(widest);
   for (const cpu::Kernels& kernels : tables) {
     const auto weights = std::make_shared<cpu::WeightCache>(kernels);
     for (const int threads : {1, 3}) {
-      SCOPED_TRACE(format_text("{} on {}", kernels.name, count_of(threads, "thread")));
+      SCOPED_TRACE(format_text("{}{} on {}", kernels.name,
+                               kernels.cpu.has_spare_adders ? " with spare adders" : "",
+                               count_of(threads, "thread")));
       cpu::Executor executor(graph, shared_pool(threads), weights);
       Tensors outputs = run_on(executor, poisoned(inputs));
       Bindings bindings;
@@ -68,12 +79,21 @@ void expect_fast(const std::string& text, double tolerance, const Tensors& given
 
 std::string steps_of(const std::string& text, int threads) {
   const Graph graph = parse_graph(text);
-  const std::string here = steps_with(cpu::supported_kernels().front(), graph, threads);
+  const std::string here = steps_with(on_cpu(cpu::supported_kernels().front(), {}), graph, threads);
   for (const cpu::Kernels& kernels : stand_in_kernels()) {
     EXPECT_EQ(steps_with(kernels, graph, threads), here) << "with " << kernels.name << ":\n"
                                                          << text;
   }
   return here;
+}
+
+std::string choices_of(const std::string& text, const cpu::Kernels& kernels, int threads) {
+  std::string choices;
+  for (const auto& step : profile_with(kernels, parse_graph(text), threads)) {
+    if (!step.choice.empty())
+      choices += (choices.empty() ? "" : "; ") + step.kernel + ": " + step.choice;
+  }
+  return choices;
 }
 
 Tensors run_on(cpu::Executor& executor, const Tensors& inputs) {

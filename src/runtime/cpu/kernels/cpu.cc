@@ -9,6 +9,9 @@
 #ifdef __APPLE__
 #include <sys/sysctl.h>
 #endif
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #include "base/require.h"
 
@@ -39,6 +42,19 @@ InstructionSet widest_instructions() {
 #endif
 }
 
+// No feature flag tells this, so it goes by the family: AMD's 1Ah is Zen 5.
+bool has_spare_adders() {
+#if defined(__x86_64__)
+  unsigned signature = 0, unused = 0;
+  if (!__builtin_cpu_is("amd") || !__get_cpuid(1, &signature, &unused, &unused, &unused)) {
+    return false;
+  }
+  return (signature >> 8 & 0xF) + (signature >> 20 & 0xFF) >= 0x1A;
+#else
+  return false;
+#endif
+}
+
 #ifdef __APPLE__
 // Zero if there is no such number. One of 32 bits fills the low half.
 int64_t system_number(const char* name) {
@@ -59,7 +75,7 @@ Cpu describe_this_cpu() {
   l2 = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
   // A virtual machine may report nothing, or nonsense.
-  Cpu cpu{.instructions = widest_instructions()};
+  Cpu cpu{.instructions = widest_instructions(), .has_spare_adders = has_spare_adders()};
   if (l1 > 0) cpu.l1_bytes = std::clamp<int64_t>(l1, 16 << 10, 128 << 10);
   if (l2 > 0) cpu.l2_bytes = std::clamp<int64_t>(l2, 256 << 10, 4 << 20);
   return cpu;

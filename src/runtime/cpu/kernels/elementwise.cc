@@ -79,16 +79,8 @@ HWY_INLINE Vec gelu(Vec x) {
 
 // (1 + tanh(u)) / 2 is sigmoid(2 u).
 HWY_INLINE Vec gelu_tanh(Vec x) {
-  constexpr float kScale = -2 * 0.797884561f;
-  return x / (splat(1) + exp(x * polynomial(x * x, kScale, kScale * 0.044715f)));
-}
-
-// Adding 2^13 times the magnitude's leading bit pushes out the 13 bits that f16 lacks.
-HWY_INLINE Vec round_to_f16(Vec x) {
-  const Vec leading_bit = hn::And(x, splat(kInfinity));
-  const Vec magic = clamp(leading_bit, 0x1p-14f, 0x1p16f) * splat(0x1p13f);
-  const Vec rounded = hn::Abs(x) + magic - magic;
-  return hn::CopySignToAbs(hn::IfThenElse(rounded > splat(65504), splat(kInfinity), rounded), x);
+  constexpr float kScale = -2 * 0.797884561f * kLog2OfE;
+  return x / (splat(1) + power_of_two(x * polynomial(x * x, kScale, kScale * 0.044715f)));
 }
 
 HWY_INLINE Vec round_to_bf16(Vec x) {
@@ -121,7 +113,7 @@ HWY_INLINE Vec apply(Vec x, [[maybe_unused]] float alpha, [[maybe_unused]] float
     case kErf: return erf(x);
     case kTanh: return tanh(x);
     case kSigmoid: return splat(1) / (splat(1) + exp(hn::Neg(x)));
-    case kSilu: return x / (splat(1) + exp(hn::Neg(x)));
+    case kSilu: return x / (splat(1) + power_of_two(x * splat(-kLog2OfE)));
     case kSoftplus: return softplus(x);
     case kGelu: return gelu(x);
     case kGeluTanh: return gelu_tanh(x);

@@ -5,7 +5,7 @@
 #define HWY_TARGET_INCLUDE "runtime/cpu/kernels/gemm.cc"
 #include <hwy/foreach_target.h>
 
-#include "runtime/cpu/kernels/simd-inl.h"
+#include "runtime/cpu/kernels/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace pippin::cpu::HWY_NAMESPACE {
@@ -14,82 +14,12 @@ namespace {
 // The rows of a tile that is 1, 2, ... vectors wide. Its sums, one row of the panel and the
 // left operand's elements must all fit in registers.
 #if HWY_TARGET == HWY_AVX3
-constexpr int kPanelVectors = 4;
 constexpr std::array kTileRows = {8, 8, 8, 6};
 #elif HWY_ARCH_ARM_A64
-constexpr int kPanelVectors = 4;
 constexpr std::array kTileRows = {8, 8, 6, 5};
 #else
-constexpr int kPanelVectors = 2;
 constexpr std::array kTileRows = {8, 6, 4};
 #endif
-
-// Walks through the next panel at a pace that spreads the memory traffic over this one's tiles.
-struct Prefetch {
-  uintptr_t address;
-  uintptr_t step;
-};
-
-// For a tile whose last vector is not whole.
-HWY_NOINLINE void finish_ragged(const PanelProduct& p, const float* sums, int64_t width,
-                                int64_t first_row, int64_t rows) {
-  for (int64_t r = 0; r < rows; ++r) {
-    const Finish finish = p.finish.at(first_row + r, 0);
-    float* out = p.out.data + (first_row + r) * p.out.stride;
-    for_vectors(p.out.columns, [&](int64_t i, auto lanes) PIPPIN_LAMBDA {
-      Vec v = load(sums + r * width + i);
-      if (finish.addend.data) v = v + load(finish.addend.data + i, lanes);
-      store(clamp(v, finish.low, finish.high), out + i, lanes);
-    });
-  }
-}
-
-template <int kRows, int kVectors>
-struct Tile {
-  Vec sums[kRows][kVectors];
-
-  HWY_INLINE Tile() {}  // An implicit one would not be compiled for the target.
-
-  // Calls body(sum, row, column) for each vector.
-  template <class Body>
-  HWY_INLINE void each(const Body& body) {
-    PIPPIN_UNROLL for (int r = 0; r < kRows; ++r) {
-      PIPPIN_UNROLL for (int v = 0; v < kVectors; ++v) body(sums[r][v], r, v * kLanes);
-    }
-  }
-
-  HWY_INLINE void accumulate(const float* const (&rows)[kRows], int64_t k, const float* panel) {
-    Vec right[kVectors];
-    PIPPIN_UNROLL for (int v = 0; v < kVectors; ++v) right[v] = load(panel + v * kLanes);
-    each([&](Vec& sum, int r, int column)
-             PIPPIN_LAMBDA { sum = hn::MulAdd(splat(rows[r][k]), right[column / kLanes], sum); });
-  }
-
-  HWY_INLINE void write(float* out, int64_t stride) {
-    each([&](Vec& sum, int r, int column) PIPPIN_LAMBDA { store(sum, out + r * stride + column); });
-  }
-
-  HWY_INLINE void finish(const PanelProduct& p, int64_t row) {
-    constexpr int kWidth = kVectors * kLanes;
-    if (HWY_UNLIKELY(p.out.columns != kWidth)) {
-      float spilled[kRows * kWidth];
-      write(spilled, kWidth);
-      return finish_ragged(p, spilled, kWidth, row, kRows);
-    }
-    if (const Rows addend = p.finish.addend; addend.data) {
-      each([&](Vec& sum, int r, int column) PIPPIN_LAMBDA {
-        sum = sum + load(addend.data + (row + r) * addend.stride + column);
-      });
-    }
-    if (const float low = p.finish.low; low != -kInfinity) {
-      each([&](Vec& sum, int, int) PIPPIN_LAMBDA { sum = at_least(sum, splat(low)); });
-    }
-    if (const float high = p.finish.high; high != kInfinity) {
-      each([&](Vec& sum, int, int) PIPPIN_LAMBDA { sum = at_most(sum, splat(high)); });
-    }
-    write(p.out.data + row * p.out.stride, p.out.stride);
-  }
-};
 
 // Rows [row, end), whose number is a multiple of kRows.
 template <int kRows, int kVectors>
@@ -113,10 +43,9 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, const float* bias, int64
       int64_t k = segment.offset;
       const int64_t last = k + segment.length;
       const auto advance = [&](Tile<kRows, kVectors>& tile) PIPPIN_LAMBDA {
-        __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), 0, 2);
+        ahead.advance();
         tile.accumulate(rows, k++, panel);
         panel += kWidth;
-        ahead.address += ahead.step;
       };
       while (kSets > 1 && k + kSets <= last) {
         PIPPIN_UNROLL for (auto& tile : tiles) advance(tile);
@@ -130,7 +59,7 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, const float* bias, int64
       tiles[0].each([&](Vec& sum, int r, int column)
                         PIPPIN_LAMBDA { sum = sum + tiles[set].sums[r][column / kLanes]; });
     }
-    tiles[0].finish(p, row);
+    tiles[0].finish(p.out, p.finish, row);
   }
   prefetch = ahead;
 }
@@ -147,24 +76,12 @@ void multiply_panel(const PanelProduct& p) {
   if constexpr (kVectors > 1) {
     if (p.out.columns <= (kVectors - 1) * kLanes) return multiply_panel<kVectors - 1>(p);
   }
-  float bias[kVectors * kLanes] = {};
-  if (p.finish.bias) {
-    for_vectors(p.out.columns, [&](int64_t i, auto lanes) PIPPIN_LAMBDA {
-      store(load(p.finish.bias + i, lanes), bias + i);
-    });
-  }
-
-  // Tiles of nearly equal height all run at full speed, where a short last one would not.
-  constexpr int kMaxRows = kTileRows[kVectors - 1];
-  const int rows = static_cast<int>(p.out.rows);
-  const int tiles = (rows + kMaxRows - 1) / kMaxRows;
-  const int height = rows / tiles;
-  const int split = rows % tiles * (height + 1);
-  constexpr int kBytesPerStep = sizeof bias;
-  Prefetch prefetch{reinterpret_cast<uintptr_t>(p.next),
-                    static_cast<uintptr_t>((kBytesPerStep + tiles - 1) / tiles)};
-  if (split > 0) multiply_rows<kVectors>(height + 1, p, bias, 0, split, prefetch);
-  multiply_rows<kVectors>(height, p, bias, split, rows, prefetch);
+  float bias[kVectors * kLanes];
+  pad_bias<kVectors>(p.finish.bias, p.out.columns, bias);
+  const TileHeights tiles(p.out.rows, kTileRows[kVectors - 1]);
+  Prefetch prefetch(p.next, sizeof bias, tiles.count);
+  if (tiles.split > 0) multiply_rows<kVectors>(tiles.height + 1, p, bias, 0, tiles.split, prefetch);
+  multiply_rows<kVectors>(tiles.height, p, bias, tiles.split, p.out.rows, prefetch);
 }
 
 // With one column, the lanes run along the depth.

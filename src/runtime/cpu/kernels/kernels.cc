@@ -24,6 +24,8 @@ Kernels make_kernels() {
 #endif
   kernels.integer = fastest_integer_kernels(kernels.cpu.instructions);
   add_gemm_kernels(kernels);
+  add_paired_kernels(kernels);
+  add_narrow_kernels(kernels);
   add_window_kernels(kernels);
   add_winograd_kernels(kernels);
   add_elementwise_kernels(kernels);

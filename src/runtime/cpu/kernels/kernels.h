@@ -67,6 +67,74 @@ struct PanelProduct {
   Finish finish;
 };
 
+// Winograd's inner product (1968) takes two terms with one multiplication and two more additions:
+//   a0 b0 + a1 b1 = (a0 + b1) (a1 + b0) - a0 a1 - b0 b1
+// The last two products each belong to one operand, so they are summed beforehand. Term k is paired
+// with term k + depth / 3, and the last third is multiplied as usual, which keeps adders and
+// multipliers equally busy. The sums are accurate only if a and b are of one size, so both operands
+// are *balanced*: divided by powers of two that bring them near 1.
+struct BalancedRow {
+  static constexpr int64_t kMaxDepth = 256;
+
+  alignas(64) float thirds[3][96];  // The last also has the one or two terms that are left over.
+  float scale;                      // What they were divided by.
+  float pair_sum;                   // Of a0 a1.
+};
+inline constexpr int64_t kBalancedRowFloats = sizeof(BalancedRow) / sizeof(float);
+
+struct PairedProduct {
+  const BalancedRow* rows = nullptr;
+  int64_t depth = 0;
+  const float* panel = nullptr;  // Balanced, and then arranged by `arrange_pairs`.
+  const float* next = nullptr;
+  const float* scales = nullptr;     // Of the columns, padded like the panel.
+  const float* pair_sums = nullptr;  // Likewise. If this is null, no terms are paired.
+  Block out;
+  Finish finish;
+};
+
+// All null where no processor with the instruction set has spare adders.
+struct PairedKernels {
+  int panel_vectors = 0;  // These three are as in `Kernels`.
+  int max_panel_vectors = 0;
+  int tile_rows = 0;
+  void (*multiply)(const PairedProduct&) = nullptr;
+  // Balances the segments of each row, times `factors`. Returns false if a row is too large, too
+  // small or not finite, and so must not be paired.
+  bool (*balance_rows)(const float* const* rows, int64_t count, std::span<const Segment>,
+                       const float* factors, BalancedRow* out) = nullptr;
+
+  // These take a panel, whose width is whole vectors.
+  void (*balance_columns)(Block panel, float* scales) = nullptr;  // Multiplies `scales`.
+  // Interleaves the thirds of at most kMaxDepth rows, and gives each column's sum of b0 b1.
+  void (*arrange_pairs)(Block panel, float* sums) = nullptr;
+  void (*sum_row_magnitudes)(Block panel, float* sums) = nullptr;
+  // The most elements of any column that are far below 1. Columns of zeros do not count.
+  int64_t (*most_small_elements)(Block panel) = nullptr;
+};
+
+// A panel whose elements are narrower than floats. It is always `panel_vectors` wide.
+struct NarrowPanel {
+  // Halves are [depth][width]. Otherwise a 32-bit word holds consecutive codes of one column, the
+  // first lowest, and the words are [depth / codes in a word][width].
+  const float* codes = nullptr;
+  int bits = 16;                  // 1, 2, 4, 8 or 16.
+  int64_t group = 0;              // The rows that share their parameters, which are [group][width].
+  const float* scales = nullptr;  // Or, as integers, where in `palettes` each palette begins.
+  Rows zeros;
+  const float* palettes = nullptr;  // Each is padded to whole vectors.
+  int64_t entries = 0;
+};
+
+struct NarrowKernels {
+  static constexpr int64_t kMaxRows = 3;
+
+  // Writes the rows from `first` on as floats. `out.columns` is whole vectors.
+  void (*widen)(const NarrowPanel&, int64_t first, Block out) = nullptr;
+  // Takes those rows in place of the product's panel, widening them in registers.
+  void (*multiply)(const NarrowPanel&, int64_t first, const PanelProduct&) = nullptr;
+};
+
 // One line of output pixels of a sliding window over a channels-last image.
 struct WindowLine {
   std::span<const float* const> lines;  // The input lines under the window, padding left out.
@@ -130,6 +198,8 @@ struct Kernels {
   int tile_rows = 0;  // The rows that are multiplied with a full panel at once.
   void (*multiply_panel)(const PanelProduct&) = nullptr;
   void (*multiply_column)(const PanelProduct&) = nullptr;  // The panel is one unpadded column.
+  PairedKernels paired;
+  NarrowKernels halves, affine, affine_to_halves, palette;  // The third rounds its values to f16.
 
   // Weights are [line][tap][channel]. The addend is not supported.
   void (*depthwise)(const WindowLine&, const float* weights, const Finish&) = nullptr;

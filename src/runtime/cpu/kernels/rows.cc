@@ -126,38 +126,64 @@ HWY_INLINE float add_mask(float* x, const RowReader& mask, int64_t count) {
 }
 
 void softmax_step(Block scores, Rows mask, SoftmaxState* states, float* decays) {
-  // The maxima come first, for all rows, so that no row waits for its own.
-  for (int64_t row = 0; row < scores.rows; ++row) {
-    float* x = scores.data + row * scores.stride;
-    const float max = mask.data ? add_mask(x, RowReader(mask, row), scores.columns)
-                                : reduce_row<LooseMaximum>(x, scores.columns);
-    decays[row] = std::exchange(states[row].max, std::max(states[row].max, max));
-  }
-  for (int64_t row = 0; row < scores.rows; ++row) {
-    float* x = scores.data + row * scores.stride;
-    SoftmaxState& state = states[row];
-    const float shift = state.max == -kInfinity ? 0 : state.max;  // A masked row gives zeros.
-    decays[row] = first_lane(bounded_exp(splat(decays[row] - shift)));
-    state.sum = state.sum * decays[row] + exponentiate(x, shift, scores.columns, x);
+  // A band's maxima come first, so that no row waits for its own, and it stays in the cache.
+  constexpr int kBand = std::min(kLanes, 8);
+  for (int64_t first = 0; first < scores.rows; first += kBand) {
+    const int64_t count = std::min<int64_t>(kBand, scores.rows - first);
+    float shifts[kLanes] = {}, factors[kLanes] = {}, sums[kLanes];
+    for (int64_t i = 0; i < count; ++i) {
+      float* x = scores.data + (first + i) * scores.stride;
+      const float max = mask.data ? add_mask(x, RowReader(mask, first + i), scores.columns)
+                                  : reduce_row<LooseMaximum>(x, scores.columns);
+      float& running = states[first + i].max;
+      const float before = std::exchange(running, std::max(running, max));
+      shifts[i] = running == -kInfinity ? 0 : running;  // A masked row gives zeros.
+      factors[i] = before - shifts[i];
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      float* x = scores.data + (first + i) * scores.stride;
+      const Vec shift = splat(shifts[i]);
+      sums[i] = reduce_terms<Sum>(scores.columns, [=](int64_t k, auto lanes) PIPPIN_LAMBDA {
+        const Vec power = power_of_two((load(x + k, lanes) - shift) * splat(kLog2OfE));
+        store(power, x + k, lanes);
+        return power;
+      });
+    }
+    store(power_of_two(load(factors) * splat(kLog2OfE)), factors);
+    for (int64_t i = 0; i < count; ++i) {
+      decays[first + i] = factors[i];
+      states[first + i].sum = states[first + i].sum * factors[i] + sums[i];
+    }
   }
 }
 
 void layer_norm(Rows rows, Rows scale, Rows bias, float epsilon, Block out) {
+  constexpr int64_t kBand = 4;  // Rows take each stage together, so none waits for its own sums.
   const RowReader read_scale(scale, 0), read_bias(bias, 0);
   const int64_t count = out.columns;
-  for (int64_t row = 0; row < out.rows; ++row) {
-    const float* x = rows.data + row * rows.stride;
-    float* to = out.data + row * out.stride;
-    const Vec mean = splat(reduce_row<Sum>(x, count) / count);
-    const float squares = reduce_terms<Sum>(count, [=](int64_t i, auto lanes) PIPPIN_LAMBDA {
-      const Vec centred = load(x + i, lanes) - mean;
-      return centred * centred;
-    });
-    const Vec factor = splat(1) / hn::Sqrt(splat(squares / count + epsilon));
-    for_vectors(count, [&](int64_t i, auto lanes) PIPPIN_LAMBDA {
-      const Vec normal = (load(x + i, lanes) - mean) * factor;
-      store(hn::MulAdd(normal, read_scale(i, lanes), read_bias(i, lanes)), to + i, lanes);
-    });
+  for (int64_t first = 0; first < out.rows; first += kBand) {
+    const int64_t band = std::min(kBand, out.rows - first);
+    const auto row = [&](int64_t r) PIPPIN_LAMBDA { return rows.data + (first + r) * rows.stride; };
+    Vec means[kBand], factors[kBand];
+    for (int64_t r = 0; r < band; ++r) means[r] = splat(reduce_row<Sum>(row(r), count) / count);
+    for (int64_t r = 0; r < band; ++r) {
+      const float* x = row(r);
+      const Vec mean = means[r];
+      const float squares = reduce_terms<Sum>(count, [=](int64_t i, auto lanes) PIPPIN_LAMBDA {
+        const Vec centred = load(x + i, lanes) - mean;
+        return centred * centred;
+      });
+      factors[r] = splat(1) / hn::Sqrt(splat(squares / count + epsilon));
+    }
+    for (int64_t r = 0; r < band; ++r) {
+      const float* x = row(r);
+      float* to = out.data + (first + r) * out.stride;
+      const Vec mean = means[r], factor = factors[r];
+      for_vectors(count, [&](int64_t i, auto lanes) PIPPIN_LAMBDA {
+        const Vec normal = (load(x + i, lanes) - mean) * factor;
+        store(hn::MulAdd(normal, read_scale(i, lanes), read_bias(i, lanes)), to + i, lanes);
+      });
+    }
   }
 }
 

@@ -30,6 +30,8 @@ inline constexpr int kLanes = static_cast<int>(hn::MaxLanes(Tag()));
 
 // Each source file fills in its part of the table.
 void add_gemm_kernels(Kernels& kernels);
+void add_paired_kernels(Kernels& kernels);
+void add_narrow_kernels(Kernels& kernels);
 void add_window_kernels(Kernels& kernels);
 void add_winograd_kernels(Kernels& kernels);
 void add_elementwise_kernels(Kernels& kernels);
@@ -143,6 +145,14 @@ struct Minimum {
   }
 };
 
+// Adding 2^13 times the magnitude's leading bit pushes out the 13 bits that f16 lacks.
+HWY_INLINE Vec round_to_f16(Vec x) {
+  const Vec leading_bit = hn::And(x, splat(kInfinity));
+  const Vec magic = clamp(leading_bit, 0x1p-14f, 0x1p16f) * splat(0x1p13f);
+  const Vec rounded = hn::Abs(x) + magic - magic;
+  return hn::CopySignToAbs(hn::IfThenElse(rounded > splat(65504), splat(kInfinity), rounded), x);
+}
+
 // c0 + c1 x + c2 x^2 + ...
 template <class... Rest>
 HWY_INLINE Vec polynomial([[maybe_unused]] Vec x, float c0, Rest... rest) {
@@ -153,12 +163,14 @@ HWY_INLINE Vec polynomial([[maybe_unused]] Vec x, float c0, Rest... rest) {
   }
 }
 
+inline constexpr float kLog2OfE = 1.44269504f;
+
 // e^x for x up to 89, within 2e-7 of its value. It is zero below -87.7 and infinite above 88.3.
 HWY_INLINE Vec bounded_exp(Vec x) {
   // Adding this leaves round(x / ln 2), biased as a float's exponent is, in the lowest bits.
   const Vec magic = splat(0x1.8p23f + 127);
   x = at_least(x, splat(-88));
-  const Vec shifted = hn::MulAdd(x, splat(1.44269504f), magic);
+  const Vec shifted = hn::MulAdd(x, splat(kLog2OfE), magic);
   const Vec n = shifted - magic;
   // ln 2 comes in two parts, so that the first product is exact.
   const Vec r = hn::MulAdd(n, splat(2.12194440e-4f), hn::MulAdd(n, splat(-0.693359375f), x));
@@ -166,6 +178,26 @@ HWY_INLINE Vec bounded_exp(Vec x) {
   // A minimax fit of e^r on [-ln 2 / 2, ln 2 / 2].
   return hn::BitCast(Tag(), power) * polynomial(r, 1.0f, 0.999999707f, 0.499991495f, 0.166676362f,
                                                 0.0418979307f, 0.00829031482f);
+}
+
+// 2^x, within 2e-7 of its value. As e^(x ln 2) it is cheaper than `bounded_exp`, but the rounding
+// of x then costs digits far from 1. It may be zero below -126.5 and infinite above 127.5.
+HWY_INLINE Vec power_of_two(Vec x) {
+#if HWY_TARGET == HWY_AVX3
+  // A minimax fit on [0, 1]. Both instructions take the floor of x, and allow infinities.
+  const Vec fraction{_mm512_reduce_ps(x.raw, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)};
+  const Vec power = polynomial(fraction, 1.0f, 0.693151312f, 0.24016445f, 0.0557999139f,
+                               0.00901702925f, 0.00186713057f);
+  return Vec{_mm512_scalef_ps(power.raw, x.raw)};
+#else
+  const Vec magic = splat(0x1.8p23f + 127);  // As above, and the fit is the same too.
+  x = clamp(x, -127, 128);
+  const Vec shifted = x + magic;
+  const auto power = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Tag>(), shifted));
+  return hn::BitCast(Tag(), power) * polynomial(x - (shifted - magic), 1.0f, 0.693146977f,
+                                                0.240222421f, 0.0555073375f, 0.00967151336f,
+                                                0.00132647270f);
+#endif
 }
 
 }  // namespace pippin::cpu::HWY_NAMESPACE

@@ -10,8 +10,8 @@
 namespace pippin::cpu {
 namespace {
 
-constexpr int64_t kQueryBlock = 96;
-constexpr int64_t kKeyBlock = 256;
+constexpr int64_t kQueryBlock = AttentionChoice::kMaxQueries;
+constexpr int64_t kKeyBlock = AttentionChoice::kKeyBlock;
 
 // One operand, as a matrix for each head.
 struct Heads {
@@ -113,10 +113,9 @@ class TiledAttention {
 
     const int64_t heads = queries_.heads.count();
     step.flops = 2 * heads * query_count_ * key_panels_.columns * (q.shape[last] + v.shape[last]);
-    blocks_ = ceil_div(query_count_, kQueryBlock);
-    if (heads % planner.threads() != 0) {
-      blocks_ = std::min(round_up(blocks_, planner.threads()), query_count_);
-    }
+    const AttentionChoice choice = choose_attention(planner.threads(), heads, query_count_);
+    step.choice = to_string(choice);
+    blocks_ = choice.query_blocks;
     units_ = heads * blocks_;
     tasks_ = planner.tasks(units_, step.flops / (4 * kernels_.lanes)) > 1 ? units_ : 1;
     score_stride_ = conflict_free_pitch(kKeyBlock + key_panels_.width);

@@ -61,7 +61,7 @@ LineStage as_line_stage(const Product& product, const Epilogue& epilogue, bool i
       const Block out{line.out.data + first * line.out.stride, line.out.stride, count,
                       line.out.columns};
       product.gemm.multiply(rows, frame.at(product.packed.ref()), 0, product.gemm.panels().count,
-                            out, epilogue.finish(frame).at(pixel, 0), nullptr);
+                            out, epilogue.finish(frame).at(pixel, 0), line.scratch);
       epilogue.apply(frame, out, pixel, 0);
     }
   };
@@ -72,8 +72,17 @@ LineStage as_line_stage(const Product& product, const Epilogue& epilogue, bool i
           .width = shape[2],
           .output = epilogue.matrix(),
           .weight_bytes = product.packed.size() * 4,
+          .scratch_floats = product.gemm.scratch_floats(Gemm::kMaxRows),
           .cycles = cycles,
           .make_line = make_line};
+}
+
+// Each run multiplies the weights by the gate, so they are held as plain floats.
+PackedGemm pack_gated(Planner& planner, Value weight, Value gate,
+                      const std::vector<Segment>& segments, const ProductShape& shape) {
+  const Gemm gemm(planner.kernels(), segments, choose_gemm(planner.kernels(), shape));
+  const View packed = pack_weight(planner, weight, gemm.panels(), {});
+  return {gemm, scale_depth(planner, packed, gemm.panels(), planner.dense(gate))};
 }
 
 // If there is a `gate`, it scales the channels of `x`.
@@ -82,11 +91,16 @@ void add_conv(Planner& planner, const Conv& op, Node node, Value x, Value gate) 
   const Ints kernel = kernel_shape(weight);
   const int64_t taps = element_count(kernel), channels = weight.dim(1).value();
   const View input = padded_input(planner, op.window, x, taps == 1);
-  const Gemm gemm(planner.kernels(), window_segments(input, op.window, kernel, channels),
-                  input.strides[x.rank() - 2] * op.window.strides.back(),
-                  weight.dim(0).value() / op.groups);
-  View packed = pack_weight(planner, weight, gemm.panels(), {op.groups, false, taps});
-  if (gate) packed = scale_depth(planner, packed, gemm.panels(), planner.dense(gate));
+  const std::vector<Segment> segments = window_segments(input, op.window, kernel, channels);
+  const ProductShape shape{.batches = op.groups,
+                           .rows = element_count(sizes_of(node.result())) / weight.dim(0).value(),
+                           .depth = taps * channels,
+                           .columns = weight.dim(0).value() / op.groups,
+                           .row_stride = input.strides[x.rank() - 2] * op.window.strides.back(),
+                           .segments = std::ssize(segments)};
+  const auto [gemm, packed] =
+      gate ? pack_gated(planner, weight, gate, segments, shape)
+           : pack_for_gemm(planner, weight, {op.groups, false, taps}, segments, shape);
 
   View corners = input;  // Where each output pixel's window begins.
   for (int axis = 0; axis < op.window.rank(); ++axis) {

@@ -55,9 +55,13 @@ bool plan_conv_transpose(Planner& planner, const ConvTranspose& op, Node node) {
                         weight.dim(1).value(), planner.kernels().binary(BinaryKind::kAdd)};
   const int64_t taps = element_count(kernel_shape(weight)), depth = x.dim(1).value() / op.groups;
   const View image = image_view(planner, x);
-  const Gemm gemm(planner.kernels(), {{0, depth}}, image.strides[2], taps * overlap.channels);
-  const View packed = pack_weight(planner, weight, gemm.panels(), {op.groups, true, taps});
   const Walk pixels = Walk::over(image, 0, 3);
+  const auto [gemm, packed] = pack_for_gemm(planner, weight, {op.groups, true, taps}, {{0, depth}},
+                                            {.batches = op.groups,
+                                             .rows = pixels.count(),
+                                             .depth = depth,
+                                             .columns = taps * overlap.channels,
+                                             .row_stride = image.strides[2]});
   const View products =
       planner.allocate(DType::kF32, {pixels.count(), op.groups * taps * overlap.channels});
   Step multiply{.kernel = "conv_transpose"};

@@ -3,72 +3,16 @@
 #include <algorithm>
 
 namespace pippin::cpu {
-namespace {
 
-constexpr int64_t kPanelBlockFloats = 6144;  // 24 kB of a panel at a time.
-constexpr int64_t kMinDepthBlock = 128;
-constexpr int64_t kBlockRows = 96;
-constexpr int64_t kBlockFloats = 49152;  // Of the result, which each depth block visits again.
-
-// Each task reads all of one operand, so it needs a fair part of the other to make that pay.
-constexpr int64_t kMinTaskRows = 48;
-constexpr int64_t kMinTaskColumns = 128;
-
-// Rows this far apart evict one another, which can halve the speed. They are copied first, if
-// there are enough columns to pay for it.
-constexpr int64_t kConflictStride = 512;
-constexpr int64_t kMinColumnsToCopy = 64;
-
-// How one product is cut into tasks.
-struct Grid {
-  int64_t down = 1;
-  int64_t across = 1;
-  bool rows_first = true;  // Whether neighbouring tasks, and so each thread, share rows or columns.
-};
-
-Grid choose_grid(const Planner& planner, int64_t batches, int64_t rows, const Panels& panels) {
-  Grid grid{.down = ceil_div(rows, kBlockRows)};
-  const int64_t block_columns = kBlockFloats / ceil_div(rows, grid.down);
-  grid.across = std::min(panels.count, ceil_div(panels.columns, block_columns));
-
-  // Each thread reads all of one operand, so that had better be the smaller.
-  grid.rows_first = rows >= panels.columns || panels.count < planner.threads();
-  const int64_t limit = grid.rows_first ? rows / kMinTaskRows : panels.columns / kMinTaskColumns;
-  // Reading a weight takes about as long as using it for four rows.
-  const int64_t cycles = batches * (rows + 4) * panels.size() / (2 * planner.kernels().lanes);
-  const int64_t wanted =
-      planner.tasks(batches * std::max<int64_t>(limit, planner.threads()), cycles);
-  int64_t& cut = grid.rows_first ? grid.down : grid.across;
-  if (wanted > batches) {
-    const int64_t other = grid.rows_first ? grid.across : grid.down;
-    cut = round_up(std::max(cut, ceil_div(wanted, batches * other)), planner.threads());
-    cut = std::min(cut, grid.rows_first ? rows : panels.count);
-  }
-  return grid;
-}
-
-}  // namespace
-
-Gemm::Gemm(const Kernels& kernels, const std::vector<Segment>& segments, int64_t row_stride,
-           int64_t columns) {
-  int64_t depth = 0;
-  for (const Segment& segment : segments) depth += segment.length;
-  const bool is_narrow = columns * 4 <= kernels.lanes && depth >= kernels.lanes * segments.size();
-  panels_ =
-      is_narrow ? Panels::by_column(depth, columns) : Panels::for_matrix(kernels, depth, columns);
-  kernel_ = is_narrow ? kernels.multiply_column : kernels.multiply_panel;
-
-  const int64_t limit = std::max(kMinDepthBlock, kPanelBlockFloats / panels_.padded_width(0));
-  const int64_t block_depth = round_up(ceil_div(depth, ceil_div(depth, limit)), 8);
-  if (row_stride % kConflictStride == 0 && row_stride != 0 && columns >= kMinColumnsToCopy) {
-    copy_pitch_ = conflict_free_pitch(block_depth);
-  }
+Gemm::Gemm(const Kernels& kernels, const std::vector<Segment>& segments, const GemmChoice& choice)
+    : kernels_(&kernels), choice_(choice), balanced_(choice), narrow_(choice) {
+  if (choice.copies_rows) copy_pitch_ = conflict_free_pitch(choice.block_depth);
   int64_t done = 0;
   for (Segment rest : segments) {
     while (rest.length > 0) {
-      if (done % block_depth == 0) blocks_.push_back({.first = done});
+      if (done % choice.block_depth == 0) blocks_.push_back({.first = done});
       DepthBlock& block = blocks_.back();
-      const int64_t length = std::min(rest.length, block_depth - block.depth);
+      const int64_t length = std::min(rest.length, choice.block_depth - block.depth);
       block.segments.push_back({rest.offset, length});
       block.depth += length;
       done += length;
@@ -77,50 +21,142 @@ Gemm::Gemm(const Kernels& kernels, const std::vector<Segment>& segments, int64_t
   }
 }
 
-void Gemm::copy_rows(const DepthBlock& block, const float* const* rows, int64_t count,
-                     float* to) const {
-  for (int64_t row = 0; row < count; ++row) {
-    float* next = to + row * copy_pitch_;
-    for (const Segment& segment : block.segments) {
-      next = std::copy_n(rows[row] + segment.offset, segment.length, next);
-    }
-  }
+// The rows come first, and then a widened block of a panel.
+int64_t Gemm::scratch_floats(int64_t rows) const {
+  if (choice_.held.kind == WeightFormat::Kind::kBalanced) return rows * kBalancedRowFloats;
+  const bool widens = choice_.held.is_narrow() && rows > NarrowKernels::kMaxRows;
+  return rows * copy_pitch_ + (widens ? choice_.block_depth * panels().width : 0);
 }
 
 void Gemm::multiply(const float* const* rows, const float* packed, int64_t first, int64_t end,
                     const Block& out, const Finish& finish, float* scratch) const {
-  const bool copies = copy_pitch_ > 0 && scratch && out.rows > 1;
-  const float* copied_rows[kMaxRows];
-  for (int64_t row = 0; copies && row < out.rows; ++row) {
-    copied_rows[row] = scratch + row * copy_pitch_;
-  }
+  const Task task{rows, packed, first, end, out, finish, scratch};
   for (const DepthBlock& block : blocks_) {
-    const Segment copied{0, block.depth};
-    if (copies) copy_rows(block, rows, out.rows, scratch);
-    const bool is_last = &block == &blocks_.back();
-    for (int64_t panel = first; panel < end; ++panel) {
-      const int64_t column = panels_.first_column(panel);
-      const int64_t next = panel + 1 < end       ? panels_.offset(panel + 1, block.first)
-                           : !is_last            ? panels_.offset(first, block.first + block.depth)
-                           : end < panels_.count ? panels_.offset(end)
-                                                 : 0;
-      PanelProduct product{copies ? copied_rows : rows,
-                           copies ? std::span(&copied, 1) : block.segments,
-                           packed + panels_.offset(panel, block.first),
-                           packed + next,
-                           {out.data + column, out.stride, out.rows, panels_.columns_in(panel)},
-                           finish.at(0, column)};
-      if (block.first > 0)
-        product.finish.bias = nullptr, product.finish.addend = product.out.as_rows();
-      if (!is_last) product.finish.low = -kInfinity, product.finish.high = kInfinity;
-      kernel_(product);
+    if (choice_.held.kind == WeightFormat::Kind::kBalanced) {
+      multiply_balanced_block(task, block);
+    } else {
+      multiply_block(task, block);
     }
   }
 }
 
+void Gemm::multiply_block(const Task& task, const DepthBlock& block) const {
+  const float* copies[kMaxRows];
+  const Segment whole{0, block.depth};
+  if (choice_.copies_rows) copy_rows(task, block, copies);
+  const auto kernel =
+      panels().lanes < kernels_->lanes ? kernels_->multiply_column : kernels_->multiply_panel;
+  for (int64_t panel = task.first; panel < task.end; ++panel) {
+    PanelProduct product{.rows = choice_.copies_rows ? copies : task.rows,
+                         .segments = choice_.copies_rows ? std::span(&whole, 1) : block.segments,
+                         .next = next_weights(task, block, panel),
+                         .out = output(task, panel),
+                         .finish = finish_of(task, block, panel)};
+    if (choice_.held.is_narrow()) {
+      multiply_narrow(task, block, panel, product);
+    } else {
+      product.panel = task.packed + panels().offset(panel, block.first);
+      kernel(product);
+    }
+  }
+}
+
+void Gemm::multiply_narrow(const Task& task, const DepthBlock& block, int64_t panel,
+                           PanelProduct product) const {
+  const NarrowKernels& kernels = narrow_kernels(*kernels_, choice_.held);
+  const NarrowPanel codes = narrow_.panel(task.packed, panel);
+  if (task.out.rows <= NarrowKernels::kMaxRows)
+    return kernels.multiply(codes, block.first, product);
+  const int64_t width = panels().padded_width(panel);
+  float* wide = task.scratch + task.out.rows * copy_pitch_;
+  kernels.widen(codes, block.first, {wide, width, block.depth, width});
+  product.panel = wide;
+  kernels_->multiply_panel(product);
+}
+
+void Gemm::multiply_balanced_block(const Task& task, const DepthBlock& block) const {
+  auto* rows = reinterpret_cast<BalancedRow*>(task.scratch);
+  const bool are_ordinary =
+      kernels_->paired.balance_rows(task.rows, task.out.rows, block.segments,
+                                    task.packed + balanced_.factors + block.first, rows);
+  const bool pairs = are_ordinary && task.packed[balanced_.is_dense] == 1;
+  const float* pair_sums = task.packed + balanced_.pair_sums +
+                           block.first / choice_.block_depth * balanced_.padded_columns;
+  for (int64_t panel = task.first; panel < task.end; ++panel) {
+    const int64_t column = panels().first_column(panel);
+    kernels_->paired.multiply({.rows = rows,
+                               .depth = block.depth,
+                               .panel = task.packed + panels().offset(panel, block.first),
+                               .next = next_weights(task, block, panel),
+                               .scales = task.packed + balanced_.scales + column,
+                               .pair_sums = pairs ? pair_sums + column : nullptr,
+                               .out = output(task, panel),
+                               .finish = finish_of(task, block, panel)});
+  }
+}
+
+void Gemm::copy_rows(const Task& task, const DepthBlock& block, const float** copies) const {
+  for (int64_t row = 0; row < task.out.rows; ++row) {
+    float* next = task.scratch + row * copy_pitch_;
+    copies[row] = next;
+    for (const Segment& segment : block.segments) {
+      next = std::copy_n(task.rows[row] + segment.offset, segment.length, next);
+    }
+  }
+}
+
+// What is read next: the next panel, else the next depth block, else the next task's panels.
+const float* Gemm::next_weights(const Task& task, const DepthBlock& block, int64_t panel) const {
+  const auto at = [&](int64_t index, int64_t row) {
+    return task.packed +
+           (choice_.held.is_narrow() ? narrow_.offset(index, row) : panels().offset(index, row));
+  };
+  if (panel + 1 < task.end) return at(panel + 1, block.first);
+  if (&block != &blocks_.back()) return at(task.first, block.first + block.depth);
+  return at(task.end < panels().count ? task.end : 0, 0);
+}
+
+Block Gemm::output(const Task& task, int64_t panel) const {
+  return {task.out.data + panels().first_column(panel), task.out.stride, task.out.rows,
+          panels().columns_in(panel)};
+}
+
+// The first block adds the bias and the addend, and the last one clamps.
+Finish Gemm::finish_of(const Task& task, const DepthBlock& block, int64_t panel) const {
+  Finish finish = task.finish.at(0, panels().first_column(panel));
+  if (block.first > 0) {
+    finish.bias = nullptr;
+    finish.addend = output(task, panel).as_rows();
+  }
+  if (&block != &blocks_.back()) {
+    finish.low = -kInfinity;
+    finish.high = kInfinity;
+  }
+  return finish;
+}
+
+PackedGemm pack_for_gemm(Planner& planner, Value weight, const WeightLayout& layout,
+                         const std::vector<Segment>& segments, const ProductShape& shape) {
+  WeightFormat format = weight_format(planner, weight, shape, layout);
+  // For one run a weight is as good as variable: balancing it would take longer than it saves.
+  if (planner.is_for_one_run() && !stays_narrow(planner.kernels(), format, shape.rows,
+                                                shape.batches * shape.depth * shape.columns)) {
+    format = {};
+  }
+  const GemmChoice choice = choose_gemm(planner.kernels(), shape, format);
+  const Gemm gemm(planner.kernels(), segments, choice);
+  if (choice.held.is_narrow()) return {gemm, pack_narrow(planner, weight, choice, layout)};
+  if (choice.held.kind == WeightFormat::Kind::kBalanced) {
+    return {gemm, pack_balanced(planner, weight, choice, layout)};
+  }
+  return {gemm, pack_weight(planner, weight, choice.panels, layout)};
+}
+
 void run_product(Planner& planner, const Product& product, const Epilogue& epilogue, Step& step) {
   const int64_t batches = product.left_batches.count(), rows = product.left_rows.count();
-  const Grid grid = choose_grid(planner, batches, rows, product.gemm.panels());
+  const Grid grid = choose_grid(planner.kernels(), planner.threads(),
+                                {.batches = batches, .rows = rows}, product.gemm.panels());
+  step.choice = to_string(product.gemm.choice()) + ", " + to_string(grid);
   const int64_t units = batches * grid.down * grid.across;
   step.flops = 2 * batches * rows * product.gemm.panels().depth * product.gemm.panels().columns;
   const int64_t tasks = step.flops < 100'000 && grid.down * grid.across == 1 ? 1 : units;

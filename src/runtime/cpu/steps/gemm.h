@@ -3,8 +3,9 @@
 
 #include <vector>
 
+#include "runtime/cpu/steps/balanced.h"
 #include "runtime/cpu/steps/chain.h"
-#include "runtime/cpu/steps/panels.h"
+#include "runtime/cpu/steps/narrow.h"
 
 namespace pippin::cpu {
 
@@ -15,17 +16,17 @@ constexpr int64_t conflict_free_pitch(int64_t floats) { return round_up(floats, 
 // stays in the first-level cache while the rows pass over it, and the rows' in the second.
 class Gemm {
  public:
-  static constexpr int64_t kMaxRows = 192;
+  static constexpr int64_t kMaxRows = Grid::kMaxRows;
 
-  // Each row is made of `segments`, and is usually `row_stride` from the one before.
-  Gemm(const Kernels& kernels, const std::vector<Segment>& segments, int64_t row_stride,
-       int64_t columns);
+  // Each row is made of `segments`.
+  Gemm(const Kernels& kernels, const std::vector<Segment>& segments, const GemmChoice& choice);
 
-  const Panels& panels() const { return panels_; }
-  int64_t scratch_floats(int64_t rows) const { return rows * copy_pitch_; }
+  const GemmChoice& choice() const { return choice_; }
+  const Panels& panels() const { return choice_.panels; }
+  int64_t scratch_floats(int64_t rows) const;
 
   // Fills the columns of `out` that panels [first, end) give. `out` and `finish` begin at column 0.
-  // `scratch` may be null.
+  // `scratch` is aligned to a cache line.
   void multiply(const float* const* rows, const float* packed, int64_t first, int64_t end,
                 const Block& out, const Finish& finish, float* scratch) const;
 
@@ -36,13 +37,42 @@ class Gemm {
     int64_t depth = 0;
   };
 
-  void copy_rows(const DepthBlock& block, const float* const* rows, int64_t count, float* to) const;
+  // What `multiply` was given.
+  struct Task {
+    const float* const* rows;
+    const float* packed;
+    int64_t first, end;
+    const Block& out;
+    const Finish& finish;
+    float* scratch;
+  };
 
-  Panels panels_;
-  void (*kernel_)(const PanelProduct&);
+  void multiply_block(const Task& task, const DepthBlock& block) const;
+  void multiply_balanced_block(const Task& task, const DepthBlock& block) const;
+  void multiply_narrow(const Task& task, const DepthBlock& block, int64_t panel,
+                       PanelProduct product) const;
+  void copy_rows(const Task& task, const DepthBlock& block, const float** copies) const;
+  const float* next_weights(const Task& task, const DepthBlock& block, int64_t panel) const;
+  Block output(const Task& task, int64_t panel) const;
+  Finish finish_of(const Task& task, const DepthBlock& block, int64_t panel) const;
+
+  const Kernels* kernels_;
+  GemmChoice choice_;
+  BalancedLayout balanced_;  // These two apply if the weight is held so.
+  NarrowLayout narrow_;
   std::vector<DepthBlock> blocks_;
-  int64_t copy_pitch_ = 0;  // If not 0, each block of the rows is first copied to the scratch.
+  int64_t copy_pitch_ = 0;
 };
+
+// A product's right operand in the form that suits it, as [batches, floats].
+struct PackedGemm {
+  Gemm gemm;
+  View packed;
+};
+
+// `shape.depth` is the sum of the segments' lengths.
+PackedGemm pack_for_gemm(Planner& planner, Value weight, const WeightLayout& layout,
+                         const std::vector<Segment>& segments, const ProductShape& shape);
 
 // A batch of products whose results make one matrix.
 struct Product {

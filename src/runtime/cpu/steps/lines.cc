@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <array>
 
+#include "base/format.h"
+
 namespace pippin::cpu {
 namespace {
 
 using Stages = std::vector<std::shared_ptr<const LineStage>>;
 
 constexpr int kMaxStages = 8;
-constexpr int64_t kMinImageBytes = 256 << 10;    // A smaller image stays in the cache anyway.
-constexpr int64_t kMaxWorkingBytes = 320 << 10;  // A pipeline's lines and weights must too.
 constexpr int64_t kMinWidth = 16;
 constexpr double kMaxRepeatedWork = 0.06;
 
@@ -28,6 +28,7 @@ class Pipeline {
       rings_[s] = {scratch, line_floats(*stages[s]), stages[s + 1]->window.span()};
       scratch += rings_[s].pitch * rings_[s].lines;
     }
+    scratch_ = scratch;
   }
 
   void run(int64_t begin, int64_t end) {
@@ -57,7 +58,8 @@ class Pipeline {
     const LineStage& stage = *stages_[s];
     const WindowAxis& window = stage.window;
     const View &input = stage.input, &output = stage.output;
-    Line line{.y = y, .first_pixel = (image_ * window.out_size + y) * stage.width};
+    Line line{
+        .y = y, .first_pixel = (image_ * window.out_size + y) * stage.width, .scratch = scratch_};
 
     if (s > 0) {
       fill_ring(s - 1, window.position(y, 0),
@@ -88,6 +90,7 @@ class Pipeline {
 
   const Stages& stages_;
   const Frame& frame_;
+  float* scratch_;  // For whichever stage is making a line.
   int64_t image_ = 0;
   std::array<Ring, kMaxStages> rings_{};
   std::array<int64_t, kMaxStages> next_lines_{};
@@ -117,11 +120,16 @@ double repeated_work(const Stages& stages) {
 
 void run_pipeline(const Stages& stages, int threads, Step& step) {
   const int64_t lines = stages.back()->batch * stages.back()->window.out_size;
-  int64_t cycles = 0;
-  for (const auto& stage : stages) cycles += stage->cycles;
+  int64_t cycles = 0, scratch_floats = 0;
+  for (const auto& stage : stages) {
+    cycles += stage->cycles;
+    scratch_floats = std::max(scratch_floats, stage->scratch_floats);
+  }
   int64_t tasks = task_count(threads, lines, cycles);
   if (repeated_work(stages) > 0) tasks = std::min<int64_t>(tasks, threads);
-  step.scratch_floats = ring_floats(stages);
+  step.scratch_floats = ring_floats(stages) + scratch_floats;
+  step.choice = format_text("{} in {}", count_of(lines, "line"), count_of(tasks, "task"));
+  if (stages.size() > 1) step.choice += ", rings of " + byte_size(ring_floats(stages) * 4);
   step.run = [=](const Frame& frame) {
     frame.split(lines, tasks, [&](int64_t begin, int64_t end, int thread) {
       Pipeline(stages, frame, frame.scratch(thread)).run(begin, end);
@@ -138,12 +146,15 @@ bool feeds(const LineStage& producer, const LineStage& consumer) {
          producer.output.is_dense() && image.offset == producer.output.offset;
 }
 
-bool is_worth_fusing(const Stages& stages, int threads) {
+bool is_worth_fusing(const Stages& stages, const Cpu& cpu, int threads) {
+  const int64_t min_image_bytes = cpu.l2_bytes / 2;  // A smaller image stays in the cache anyway.
+  const int64_t max_working_bytes =
+      cpu.l2_bytes * 5 / 8;  // A pipeline's lines and weights must too.
   const LineStage& producer = *stages[stages.size() - 2];
   int64_t working_bytes = ring_floats(stages) * 4;
   for (const auto& stage : stages) working_bytes += stage->weight_bytes;
-  return stages.size() <= kMaxStages && producer.output.size() * 4 >= kMinImageBytes &&
-         working_bytes <= kMaxWorkingBytes && stages.back()->width >= kMinWidth / 2 &&
+  return stages.size() <= kMaxStages && producer.output.size() * 4 >= min_image_bytes &&
+         working_bytes <= max_working_bytes && stages.back()->width >= kMinWidth / 2 &&
          producer.width >= kMinWidth &&
          stages.back()->batch * stages.back()->window.out_size >= 4 * threads &&
          repeated_work(stages) * (threads - 1) <= kMaxRepeatedWork;
@@ -158,7 +169,7 @@ void run_lines(LineStage stage, int threads, Step& step) {
 }
 
 std::vector<Step> fuse_lines(std::vector<Step> steps, const std::vector<Buffer>& buffers,
-                             int threads) {
+                             const Cpu& cpu, int threads) {
   std::vector<int> uses(buffers.size());
   for (const Step& step : steps) {
     for (const int buffer : step.buffers) ++uses[buffer];
@@ -171,7 +182,7 @@ std::vector<Step> fuse_lines(std::vector<Step> steps, const std::vector<Buffer>&
       const int between = step.stage->input.buffer;
       stages.push_back(step.stage);
       if (uses[between] == 2 && buffers[between].kind == Buffer::Kind::kArena &&
-          is_worth_fusing(stages, threads)) {
+          is_worth_fusing(stages, cpu, threads)) {
         Step& whole = fused.back();
         whole.kernel += " | " + step.kernel;
         whole.flops += step.flops;

@@ -18,6 +18,7 @@ struct Line {
   int64_t first_tap = 0;                 // The tap that meets the first of them.
   int64_t pixel_stride = 0;
   Block out;  // A row per pixel.
+  float* scratch = nullptr;
 };
 
 struct LineStage {
@@ -31,6 +32,7 @@ struct LineStage {
   int64_t width = 1;
   View output;  // A row per pixel.
   int64_t weight_bytes = 0;
+  int64_t scratch_floats = 0;
   int64_t cycles = 0;  // Roughly, for the whole image.
   std::function<void(const Frame&, const Line&)> make_line;
 };
@@ -39,6 +41,6 @@ struct LineStage {
 void run_lines(LineStage stage, int threads, Step& step);
 
 std::vector<Step> fuse_lines(std::vector<Step> steps, const std::vector<Buffer>& buffers,
-                             int threads);
+                             const Cpu& cpu, int threads);
 
 }  // namespace pippin::cpu

@@ -18,19 +18,24 @@ bool plan_product(Planner& planner, Node node, bool depth_first, Value bias) {
   left_shape.back() = depth;
   left = left.broadcast(left_shape);
 
-  const Gemm gemm(planner.kernels(), {{0, depth}}, Walk::over(left, 0, rank - 1).strides.back(),
-                  shape.back());
   Ints packed_shape = b.shape().before(b.rank() - 2).to_ints();
   const int64_t matrices = element_count(packed_shape);
-  packed_shape.push_back(gemm.panels().size());
-  View packed = planner.reshape(pack_weight(planner, b, gemm.panels(), {matrices, depth_first}),
-                                packed_shape);
+  auto [gemm, packed] =
+      pack_for_gemm(planner, b, {matrices, depth_first}, {{0, depth}},
+                    {.batches = matrices,
+                     .rows = matrices == 1 ? element_count(shape) / shape.back() : shape[rank - 2],
+                     .depth = depth,
+                     .columns = shape.back(),
+                     .row_stride = Walk::over(left, 0, rank - 1).strides.back()});
+  const int64_t matrix_floats = packed.shape.back();
+  packed_shape.push_back(matrix_floats);
+  packed = planner.reshape(packed, packed_shape);
 
   // With one right operand for all, the batch axes are only more rows.
   const int batch_rank = matrices == 1 ? 0 : rank - 2;
   if (batch_rank > 0) {
     packed_shape.assign(shape.begin(), shape.begin() + batch_rank);
-    packed_shape.push_back(gemm.panels().size());
+    packed_shape.push_back(matrix_floats);
     packed = packed.broadcast(packed_shape);
   }
 

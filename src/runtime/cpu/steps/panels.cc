@@ -19,16 +19,19 @@ void pack_rows(const Panels& panels, int64_t panel, Rows rows, int64_t first, in
 }
 
 // `count` elements as f32: where they lie if they are stored so, and otherwise in `room`.
-const float* read_floats(const Tensor& weight, int64_t first, int64_t count, float* room) {
-  const bool is_aligned = reinterpret_cast<uintptr_t>(weight.stored_bytes()) % sizeof(float) == 0;
-  if (weight.stored_dtype() == DType::kF32 && is_aligned)
-    return reinterpret_cast<const float*>(weight.stored_bytes()) + first;
-  weight.read(first, count, DType::kF32, room);
+const float* read_floats(const StoredWeight& weight, int64_t first, int64_t count, float* room) {
+  const std::byte* bytes = weight.elements.stored_bytes();
+  const bool is_aligned = reinterpret_cast<uintptr_t>(bytes) % sizeof(float) == 0;
+  if (weight.kind == StoredWeight::Kind::kFloats && weight.elements.is_stored_as(DType::kF32) &&
+      is_aligned) {
+    return reinterpret_cast<const float*>(bytes) + first;
+  }
+  weight.read(first, count, room);
   return room;
 }
 
 // `count` rows of `length`, as f32 and with their taps moved first. `buffer` is used as needed.
-const float* read_weight_rows(const Kernels& kernels, const Tensor& weight, int64_t first,
+const float* read_weight_rows(const Kernels& kernels, const StoredWeight& weight, int64_t first,
                               int64_t count, int64_t length, int64_t taps,
                               std::vector<float>& buffer) {
   buffer.resize(std::max<size_t>(buffer.size(), (count + 1) * length));
@@ -41,16 +44,24 @@ const float* read_weight_rows(const Kernels& kernels, const Tensor& weight, int6
   return buffer.data();
 }
 
-Tensor pack_constant(Planner& planner, const Tensor& weight, const Panels& panels,
-                     const WeightLayout& layout, WeightCache& cache) {
+Panels panels_of(int64_t depth, int64_t columns, int64_t lanes, int64_t vectors,
+                 int64_t max_vectors) {
+  // A narrow panel is slow, so the columns that are left over join the last one if they can.
+  const int64_t spare = std::max<int64_t>(0, ceil_div(columns, lanes) - max_vectors);
+  return {depth, columns, vectors * lanes, ceil_div(spare, vectors) + 1, lanes};
+}
+
+}  // namespace
+
+void pack_floats(Planner& planner, const StoredWeight& weight, const Panels& panels,
+                 const WeightLayout& layout, float* out, int64_t batch_size) {
   constexpr int64_t kBand = 32;  // Rows that are read at once from a depth-first weight.
   const Kernels& kernels = planner.kernels();
-  const Tensor result = cache.allocate(layout.batches * panels.size());
   const int64_t parts = layout.depth_first ? ceil_div(panels.depth, kBand) : panels.count;
   std::vector<std::vector<float>> buffers(planner.threads());
   planner.pool().parallel_for(layout.batches * parts, [&](int64_t task, int thread) {
     const int64_t batch = task / parts, part = task % parts;
-    float* packed = result.mutable_data<float>().data() + batch * panels.size();
+    float* packed = out + batch * batch_size;
     if (layout.depth_first) {
       const int64_t first = part * kBand, count = std::min(kBand, panels.depth - first);
       const float* rows = read_weight_rows(kernels, weight, batch * panels.depth + first, count,
@@ -63,17 +74,15 @@ Tensor pack_constant(Planner& planner, const Tensor& weight, const Panels& panel
                           buffers[thread], packed + panels.offset(part));
     }
   });
-  return result.reshaped({layout.batches, panels.size()});
 }
 
-}  // namespace
-
 Panels Panels::for_matrix(const Kernels& kernels, int64_t depth, int64_t columns) {
-  const int64_t vectors = ceil_div(columns, kernels.lanes);
-  // A narrow panel is slow, so the columns that are left over join the last one if they can.
-  const int64_t spare = std::max<int64_t>(0, vectors - kernels.max_panel_vectors);
-  return {depth, columns, int64_t{kernels.panel_vectors} * kernels.lanes,
-          ceil_div(spare, kernels.panel_vectors) + 1, kernels.lanes};
+  return panels_of(depth, columns, kernels.lanes, kernels.panel_vectors, kernels.max_panel_vectors);
+}
+
+Panels Panels::for_pairs(const Kernels& kernels, int64_t depth, int64_t columns) {
+  return panels_of(depth, columns, kernels.lanes, kernels.paired.panel_vectors,
+                   kernels.paired.max_panel_vectors);
 }
 
 void pack_columns(const Kernels& kernels, const Panels& panels, int64_t panel, Rows columns,
@@ -83,7 +92,7 @@ void pack_columns(const Kernels& kernels, const Panels& panels, int64_t panel, R
   kernels.transpose(columns, {out, width, panels.depth, used});
 }
 
-void pack_weight_columns(const Kernels& kernels, const Tensor& weight, int64_t first_row,
+void pack_weight_columns(const Kernels& kernels, const StoredWeight& weight, int64_t first_row,
                          int64_t taps, const Panels& panels, int64_t panel,
                          std::vector<float>& buffer, float* out) {
   constexpr int64_t kBand = 16;  // It fills whole cache lines, and stays in the cache meanwhile.
@@ -153,9 +162,13 @@ View pack_weight(Planner& planner, Value weight, const Panels& panels, const Wei
   if (planner.constants().contains(weight)) {
     const Ints recipe = {panels.depth, panels.columns, panels.width, layout.depth_first,
                          layout.taps};
-    return planner.weight(weight, "panels", recipe, [&](const Tensor& tensor, WeightCache& cache) {
-      return pack_constant(planner, tensor, panels, layout, cache);
-    });
+    return planner.weight_from_stored(
+        weight, "panels", recipe, [&](const StoredWeight& stored, WeightCache& cache) {
+          const Tensor result = cache.allocate(layout.batches * panels.size());
+          pack_floats(planner, stored, panels, layout, result.mutable_data<float>().data(),
+                      panels.size());
+          return result.reshaped({layout.batches, panels.size()});
+        });
   }
   const int64_t rows = layout.depth_first ? panels.depth : panels.columns;
   const int64_t length = layout.depth_first ? panels.columns : panels.depth;

@@ -17,6 +17,7 @@ struct Panels {
   int64_t lanes = 0;  // The last panel is padded with zeros to a multiple of this.
 
   static Panels for_matrix(const Kernels& kernels, int64_t depth, int64_t columns);
+  static Panels for_pairs(const Kernels& kernels, int64_t depth, int64_t columns);
   // A panel for each column, which suits a matrix too narrow to fill a vector.
   static Panels by_column(int64_t depth, int64_t columns) {
     return {depth, columns, 1, columns, 1};
@@ -54,9 +55,13 @@ struct WeightLayout {
 // As [batches, panels.size()]. A constant is packed now, and anything else by a step.
 View pack_weight(Planner& planner, Value weight, const Panels& panels, const WeightLayout& layout);
 
+// Packs a constant as floats, each batch `batch_size` after the one before.
+void pack_floats(Planner& planner, const StoredWeight& weight, const Panels& panels,
+                 const WeightLayout& layout, float* out, int64_t batch_size);
+
 // Packs one panel of a weight whose rows, from `first_row` on, are the columns. They are widened to
 // f32, and their taps are moved first. `buffer` is used as needed.
-void pack_weight_columns(const Kernels& kernels, const Tensor& weight, int64_t first_row,
+void pack_weight_columns(const Kernels& kernels, const StoredWeight& weight, int64_t first_row,
                          int64_t taps, const Panels& panels, int64_t panel,
                          std::vector<float>& buffer, float* out);
 

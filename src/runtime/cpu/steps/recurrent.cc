@@ -29,7 +29,10 @@ class Cell {
       : kernels_(planner.kernels()),
         op_(op),
         width_(node.input(2).dim(1).value()),
-        gemm_(kernels_, {{0, width_}}, 0, gate_count(op.kind) * width_),
+        gemm_(kernels_, {{0, width_}},
+              choose_gemm(kernels_, {.rows = Gemm::kMaxRows,
+                                     .depth = width_,
+                                     .columns = gate_count(op.kind) * width_})),
         weights_(step.use(pack_weight(planner, node.input(2), gemm_.panels(), {}))),
         bias_(step.use(planner.dense(node.input(4)))) {}
 
@@ -105,8 +108,11 @@ class Cell {
 View input_shares(Planner& planner, Node node) {
   const View x = planner.dense(node.input(0));
   const int64_t columns = node.input(1).dim(0).value();
-  const Gemm gemm(planner.kernels(), {{0, x.shape[2]}}, x.shape[2], columns);
-  const View packed = pack_weight(planner, node.input(1), gemm.panels(), {});
+  const auto [gemm, packed] = pack_for_gemm(planner, node.input(1), {}, {{0, x.shape[2]}},
+                                            {.rows = x.shape[0] * x.shape[1],
+                                             .depth = x.shape[2],
+                                             .columns = columns,
+                                             .row_stride = x.shape[2]});
   const View shares = planner.allocate(DType::kF32, {x.shape[0] * x.shape[1], columns});
   Step step{.kernel = "gemm"};
   const Epilogue epilogue(shares, step, planner.dense(node.input(3)));

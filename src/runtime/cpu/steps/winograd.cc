@@ -8,6 +8,7 @@
 // back while they are still in the cache.
 #include <algorithm>
 
+#include "base/format.h"
 #include "runtime/cpu/steps/gemm.h"
 #include "runtime/cpu/steps/image.h"
 #include "runtime/cpu/steps/rules.h"
@@ -18,7 +19,6 @@ namespace {
 constexpr int64_t kMaxPlanes = 36;
 constexpr int64_t kMaxTiles = 64;
 constexpr int64_t kMinTiles = 24;  // Enough to hide the time it takes to fetch the weights.
-constexpr int64_t kBatchBytes = 320 << 10;
 constexpr int64_t kGroupFloats = 32 * kMaxPlanes;  // Of one tile's sums.
 
 // How one axis is cut into tiles and pieces. An axis that is not transformed has tiles of one
@@ -67,7 +67,13 @@ std::optional<Tiling> choose_tiling(const Planner& planner, const ImageWindow& w
   constexpr double kWorthwhile = 0.9;  // A smaller gain does not pay for the weights' memory.
   const double in = weight[1], out = round_up(weight[0], kernels.lanes);
   const double pixels = batch * window.y.out_size * window.x.out_size;
-  double least = kWorthwhile * window.y.taps * window.x.taps * in * out * (pixels + per_weight);
+  const int64_t depth = window.y.taps * window.x.taps * weight[1];
+  constexpr double kPairedShare = 0.8;
+  const bool pairs =
+      !planner.is_for_one_run() &&
+      is_worth_pairing(
+          kernels, {.rows = static_cast<int64_t>(pixels), .depth = depth, .columns = weight[0]});
+  double least = kWorthwhile * depth * out * (pixels * (pairs ? kPairedShare : 1) + per_weight);
   std::optional<Tiling> best;
   const TiledAxis y{.window = window.y, .out_pitch = window.x.out_size, .tap_pitch = window.x.taps};
   const TiledAxis x{.window = window.x, .out_pitch = 1, .tap_pitch = 1};
@@ -92,10 +98,11 @@ std::optional<Tiling> choose_tiling(const Planner& planner, const ImageWindow& w
 }
 
 // As panels whose depth is [plane][piece][input channel].
-Tensor transform_weights(Planner& planner, const Tiling& tiling, const Tensor& weight,
+Tensor transform_weights(Planner& planner, const Tiling& tiling, const StoredWeight& weight,
                          const Panels& panels, WeightCache& cache) {
   const TiledAxis &down = tiling.down, &across = tiling.across;
-  const int64_t channels = weight.shape()[1], taps = down.window.taps * across.window.taps;
+  const int64_t channels = panels.depth / tiling.variant->planes() / tiling.pieces();
+  const int64_t taps = down.window.taps * across.window.taps;
   Panels plain = panels;
   plain.depth = taps * channels;
   const Tensor result = cache.allocate(panels.size());
@@ -146,11 +153,11 @@ class Winograd {
     across_.in_pitch = image_.strides[tiling.is_turned ? 1 : 2];
     step.use(image_);
     zeros_ = step.use(planner.constant(Tensor::full(DType::kF32, {channels_}, 0)));
-    weights_ = step.use(
-        planner.weight(node.input(1), "winograd", {variant_.tile, variant_.axes, tiling.is_turned},
-                       [&](const Tensor& weight, WeightCache& cache) {
-                         return transform_weights(planner, tiling, weight, panels_, cache);
-                       }));
+    weights_ = step.use(planner.weight_from_stored(
+        node.input(1), "winograd", {variant_.tile, variant_.axes, tiling.is_turned},
+        [&](const StoredWeight& weight, WeightCache& cache) {
+          return transform_weights(planner, tiling, weight, panels_, cache);
+        }));
     step.flops =
         2 * down_.window.taps * across_.window.taps * channels_ * epilogue_.matrix().size();
     cut_into_tasks(planner.tasks(tiles_ * panels_.count, step.flops / (16 * kernels_.lanes)) > 1
@@ -164,6 +171,9 @@ class Winograd {
     input_stride_ = conflict_free_pitch(batch_tiles * input_pitch_);
     sum_stride_ = conflict_free_pitch(batch_tiles * sum_pitch_);
     step.scratch_floats = planes_ * (input_stride_ + sum_stride_);
+    step.choice =
+        format_text("f32, tile {}x{}, {} at a time, grid {}x{}", kernels_.tile_rows,
+                    panels_.padded_width(0), count_of(batch_tiles, "image tile"), batches_, cuts_);
   }
 
   void operator()(const Frame& frame) const {
@@ -202,7 +212,8 @@ class Winograd {
   // Threads share out the tiles if there are enough. Otherwise they share out the output channels,
   // and each transforms the input for itself.
   void cut_into_tasks(int threads) {
-    const int64_t fitting = std::clamp(kBatchBytes / (4 * planes_ * depth_), kMinTiles, kMaxTiles);
+    const int64_t batch_bytes = kernels_.cpu.l2_bytes * 5 / 8;
+    const int64_t fitting = std::clamp(batch_bytes / (4 * planes_ * depth_), kMinTiles, kMaxTiles);
     batches_ = std::max(tiles_ / fitting, ceil_div(tiles_, kMaxTiles));
     if (tiles_ >= threads * kMinTiles) {
       batches_ = round_up(batches_, threads);
@@ -300,6 +311,13 @@ bool plan_winograd(Planner& planner, const Conv& op, Node node) {
   const Value weight = node.input(1);
   if (!is_held_as_f32(weight) || !planner.constants().contains(weight) || op.groups != 1 ||
       op.window.rank() > 2 || weight.dim(0).value() < 4) {
+    return false;
+  }
+  // Transformed weights are floats, and several times as many. A compressed one must be small.
+  constexpr int64_t kMaxCompressedElements = 64 * 64 * 9;
+  const std::optional<StoredWeight> stored = stored_weight(weight);
+  if (stored && stored->kind != StoredWeight::Kind::kFloats &&
+      stored->elements.size() > kMaxCompressedElements) {
     return false;
   }
   const std::optional<Tiling> tiling =
