@@ -6,6 +6,7 @@
 #include "compiler/coreml/checks.h"
 #include "compiler/coreml/interface.h"
 #include "compiler/coreml/range_checks.h"
+#include "compiler/coreml/sparse_weights.h"
 #include "compiler/coreml/state.h"
 #include "compiler/pinned.h"
 #include "compiler/pipeline.h"
@@ -141,6 +142,14 @@ CompiledPackage compile_package(Model model, const CompileOptions& options) {
     package.functions.push_back(lower_whole(function, enumerated[package.functions.size()], options,
                                             passes, notes, arithmetic));
   });
+  if (options.has_sparse_weights) coreml::make_weights_sparse(package);
+  if (options.has_sparse_weights && options.opset < mil::Opset::kCoreML8 &&
+      !coreml::has_sparse_weights(package)) {
+    notes.push_back(make_note(
+        "weights-grow",
+        "sparse weights are stored with their zeros, because the target has no form for them",
+        "⟦min_os=ios18⟧ keeps them sparse"));
+  }
   // Before iOS 18 a package's one function has no other name, and ExecuTorch's is `forward`.
   if (options.opset < mil::Opset::kCoreML8) package.functions[0].name = "main";
   return {std::move(package), without_repeats(notes), arithmetic, std::move(optimized)};

@@ -151,6 +151,10 @@ uint64_t fingerprint(const Variant& variant) {
 
 CompiledProgram compile_program(Model model, const CompileOptions& options) {
   Notes notes = check_against_source(model, options);
+  if (options.has_sparse_weights) {
+    notes.push_back(make_note("weights-grow", "a program stores sparse weights with their zeros",
+                              "an .mlpackage keeps them sparse"));
+  }
   const PassRunner runner(options.dump_passes, "pippin");
   const std::set<std::string> absent_pins = find_unmatched_pins(model, options);
   // The CPU runs this graph at any size, so only the variants are fitted to sizes.

@@ -51,6 +51,7 @@ struct CompileOptions {
 
   // The model is an ML Program, whose types are a choice of precision that kAuto keeps.
   bool has_chosen_types = false;
+  bool has_sparse_weights = false;  // It is a package with sparse weights.
   // For a program that is made to examine another: that one's plan, in place of a new one.
   std::shared_ptr<const PrecisionPlan> plan;
 };

@@ -1,4 +1,5 @@
 #include "driver/build.h"
+#include "compiler/coreml/sparse_weights.h"
 
 #include <algorithm>
 #include <utility>
@@ -29,6 +30,7 @@ Model model_to_compile(const LoadedModel& loaded) {
 
 CompileOptions options_for(const LoadedModel& loaded, CompileOptions options) {
   options.has_chosen_types = loaded.package && !loaded.package->neural_network;
+  options.has_sparse_weights = loaded.package && coreml::has_sparse_weights(*loaded.package);
   return options;
 }
 

@@ -1,9 +1,6 @@
 #include "compiler/coreml/literals.h"
 
-#include <algorithm>
-
 #include "base/format.h"
-#include "compiler/coreml/weight.h"
 
 namespace pippin::coreml {
 
@@ -26,31 +23,6 @@ std::string identity_of(const mil::Literal& literal) {
     return key + format_text("@{}", static_cast<const void*>(tensor.stored_bytes()));
   }
   return key.append(tensor.stored_data());
-}
-
-mil::Operation make_dequantization(mil::Opset opset, const mil::Literal& data,
-                                   const mil::Literal& scale, const mil::Literal& zero) {
-  mil::Operation operation;
-  if (opset >= mil::Opset::kCoreML8) {
-    operation.type = "constexpr_blockwise_shift_scale";
-    operation.inputs["data"] = {{.literal = data}};
-    operation.inputs["scale"] = {{.literal = scale}};
-    operation.inputs["offset"] = {{.literal = zero}};
-    return operation;
-  }
-  const int axis = channel_axis(scale.type.shape).value();
-  const auto as_list = [&](const mil::Literal& literal) {
-    const Tensor& tensor = literal.tensor;
-    return make_literal(tensor.reshaped(axis < 0 ? Ints{} : Ints{tensor.size()}),
-                        literal.type.dtype);
-  };
-  operation.type = "constexpr_affine_dequantize";
-  operation.attributes["quantized_data"] = data;
-  operation.attributes["scale"] = as_list(scale);
-  operation.attributes["zero_point"] = as_list(zero);
-  operation.attributes["axis"] =
-      make_literal(Tensor::full(DType::kI32, {}, std::max(axis, 0)), DType::kI32);
-  return operation;
 }
 
 }  // namespace pippin::coreml

@@ -73,6 +73,7 @@ class GraphLowering {
         mil_(opset),
         checks_(mil_),
         precision_(std::move(precision)),
+        pairings_(find_pairings(graph, precision_, opset)),
         is_dry_run_(is_dry_run),
         known_symbols_(input_symbols(graph)),
         is_wide_(find_wide_arithmetic(graph)),
@@ -91,6 +92,7 @@ class GraphLowering {
   }
 
   std::vector<Reason>& blockers() { return blockers_; }
+  const std::vector<Pairing>& pairings() const { return pairings_; }
 
   // Only if nothing is blocked.
   Lowering finish() {
@@ -193,7 +195,13 @@ class GraphLowering {
       return mil_.take_missing_size();
     }
     const NodePrecision& precision = precision_[node.id()];
-    const Site site{mil_, node, precision.float_type, is_dry_run_, precision.saturates, values_};
+    const Site site{.mil = mil_,
+                    .node = node,
+                    .float_type = precision.float_type,
+                    .is_dry_run = is_dry_run_,
+                    .saturates = precision.saturates,
+                    .values = values_,
+                    .pairing = pairings_[node.id()]};
     std::optional<Lowered> lowered = lower_with_empties(site);
     if (!lowered) lowered = lowering_table().lower(site);
     if (Reason missing = mil_.take_missing_size()) return missing;
@@ -211,6 +219,7 @@ class GraphLowering {
   MilBuilder mil_;
   Checks checks_;
   std::vector<NodePrecision> precision_;
+  std::vector<Pairing> pairings_;
   bool is_dry_run_;
   std::vector<Dim> known_symbols_;
   std::vector<bool> is_wide_;
@@ -286,12 +295,15 @@ std::string_view find_risk(Node node, const Bindings& smallest, DType float_type
   return {};
 }
 
-Notes describe_layers(const Graph& graph, const std::vector<NodePrecision>& precision) {
+Notes describe_layers(const Graph& graph, const std::vector<NodePrecision>& precision,
+                      const std::vector<Pairing>& pairings) {
   Bindings smallest;
   for (const Dim& symbol : input_symbols(graph))
     smallest[symbol.name()] = std::max<int64_t>(symbol.lower_bound(), 1);
   LayerMessages messages;
   for (const Node node : graph.nodes()) {
+    const Pairing pairing = pairings[node.id()];
+    if (pairing == Pairing::kSkipped || pairing == Pairing::kUnused) continue;
     const std::string_view risk = find_risk(node, smallest, precision[node.id()].float_type);
     if (!risk.empty()) messages.add("device-risk", risk, node);
     const std::string_view reason = precision[node.id()].reason;
@@ -331,7 +343,7 @@ Lowering lower(const Graph& graph, const CompileOptions& options,
                    [&] { return nodes.finish(); });
   if (lowering.reason) return lowering;
   append(lowering.notes, describe_interface(graph, enumerated, lowering.function));
-  append(lowering.notes, describe_layers(graph, precision));
+  append(lowering.notes, describe_layers(graph, precision, nodes.pairings()));
   return lowering;
 }
 

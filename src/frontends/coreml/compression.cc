@@ -9,6 +9,8 @@
 #include "frontends/coreml/call.h"
 #include "ir/compose/shapes.h"
 #include "ir/ops/elementwise.h"
+#include "ir/ops/index.h"
+#include "ir/ops/layout.h"
 #include "ir/ops/quantize.h"
 
 namespace pippin::coreml {
@@ -257,28 +259,96 @@ Tensor to_dense(const Tensor& mask, const Tensor& values) {
   return dense;
 }
 
-void bind_sparse(Call& call, Builder& b, const Tensor& mask, const Tensor& dense) {
-  const Tensor values = Tensor::empty(dense.dtype(), {count_set(mask)});
-  const int size = size_of(dense.dtype());
-  std::byte* to = values.mutable_bytes();
-  const std::byte* from = dense.bytes();
+// The two results of a sparse operation. They are picked from `dense`, in which the weight is still
+// compressed, so that `constexpr_sparse_to_dense` can go back to it.
+void bind_sparse(Call& call, Builder& b, const Tensor& mask, Value dense) {
+  std::vector<int64_t> positions;
+  for_each_set(mask, [&](int64_t all, int64_t) { positions.push_back(all); });
+  const Value indices = b.constant(Tensor::of({std::ssize(positions)}, positions));
+  call.bind(Values{b.constant(mask), b.add(Gather{}, flatten(b, dense), indices)});
+}
+
+// What `bind_sparse` picked these values from, with this mask. Value{} if they came another way.
+Value dense_behind(Value values, const Tensor& mask) {
+  const Node picker = values.producer();
+  if (!picker.as<Gather>() || !picker.source().op_type.starts_with("constexpr_")) return {};
+  const Tensor& positions = *picker.input(1).constant();
+  bool is_same = positions.size() == count_set(mask) && picker.input(0).dim(0) == mask.size();
   for_each_set(mask, [&](int64_t all, int64_t set) {
-    std::memcpy(to + set * size, from + all * size, size);
+    is_same = is_same && positions.at(set) == static_cast<double>(all);
   });
-  call.bind(Values{b.constant(mask), b.constant(values)});
+  if (!is_same) return {};
+  const Value flat = picker.input(0);
+  return flat.producer().as<Reshape>() ? flat.producer().input(0) : flat;
+}
+
+void import_sparse_to_dense(Call& call, Builder& b) {
+  const Tensor mask = call.has("shape") ? unpack_parameter(call, "mask", 1) : weight(call, "mask");
+  const Value values = call.input("nonzero_data");
+  if (const Value dense = dense_behind(values, mask))
+    return call.bind(b.reshape(dense, mask.shape()));
+  call.bind(b.constant(to_dense(mask, materialize(values))));
+}
+
+// `values` where the mask is set, and elsewhere zeros of their type.
+Value masked(Builder& b, const Tensor& mask, Value values) {
+  const Tensors operands = {mask.cast(DType::kBool), materialize(values),
+                            Tensor::full(values.dtype(), {}, 0)};
+  return b.constant(eval::evaluate(Select{}, operands)[0]);
+}
+
+// `table` with one more entry in each palette, which is zero.
+Tensor with_zero_entry(const Tensor& table) {
+  Ints shape = table.shape();
+  shape.end()[-2] = 1;
+  const Tensors parts = {table, Tensor::full(table.dtype(), shape, 0)};
+  return eval::evaluate(Concat{.axis = table.rank() - 2}, parts)[0];
+}
+
+// Codes or indices where the mask is set, and `fill`, which broadcasts to it, elsewhere.
+Tensor filled_in(const Tensor& mask, const Tensor& kept, const Tensor& fill) {
+  const Tensors operands = {mask.cast(DType::kBool), to_dense(mask, kept), fill};
+  return eval::evaluate(Select{}, operands)[0];
 }
 
 void import_lut_to_sparse(Call& call, Builder& b) {
   const Tensor mask = weight(call, "indices_mask"), table = weight(call, "lut");
+  const Tensor kept = weight(call, "indices_nonzero_data");
   const int axis = read_vector_axis(call, mask, table);
-  const Tensor dense =
-      materialize(look_up(b, to_dense(mask, weight(call, "indices_nonzero_data")), table, axis));
+  const Value unmasked = look_up(b, to_dense(mask, kept), table, axis);
 
   // Each flag now covers a whole vector.
   Ints shape = mask.shape(), strides = dense_strides(shape);
   shape.insert(shape.begin() + axis + 1, table.shape().back());
   strides.insert(strides.begin() + axis + 1, 0);
-  bind_sparse(call, b, strided_copy(mask, shape, strides).reshaped(dense.shape()), dense);
+  const Tensor flags = strided_copy(mask, shape, strides).reshaped(unmasked.shape().to_ints());
+
+  const int64_t entries = table.shape().end()[-2];
+  if (entries > UINT8_MAX) return bind_sparse(call, b, flags, masked(b, flags, unmasked));
+  const Tensor indices = filled_in(mask, kept, Tensor::full(DType::kU8, {}, entries));
+  const auto bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(entries)));
+  bind_sparse(
+      call, b, flags,
+      look_up(b, indices.packed(bits <= 4 ? bits : bits + bits % 2), with_zero_entry(table), axis));
+}
+
+// Where the mask is clear, the code is that of zero, if there is one.
+void import_sparse_blockwise_shift_scale(Call& call, Builder& b) {
+  const Tensor mask = weight(call, "data_mask"), kept = weight(call, "nonzero_data");
+  const BlockScales scales = read_block_scales(call, mask.shape());
+  const bool has_offset = scales.offset.defined();
+  if (size_of(kept.dtype()) > 1 || (has_offset && scales.offset.dtype() != kept.dtype())) {
+    const Value unmasked = scale_blocks(b, b.constant(to_dense(mask, kept)), scales);
+    return bind_sparse(call, b, mask, masked(b, mask, unmasked));
+  }
+  const Blocks blocks = split_into_blocks(mask.shape(), scales.scale.shape());
+  const Tensor zeros =
+      has_offset ? scales.offset.reshaped(blocks.parameters) : Tensor::full(kept.dtype(), {}, 0);
+  Tensor codes = filled_in(mask.reshaped(blocks.data), kept, zeros).reshaped(mask.shape());
+  const bool is_narrow =
+      kept.packed_bits() && (!has_offset || scales.offset.packed_bits() == kept.packed_bits());
+  if (is_narrow) codes = codes.packed(kept.packed_bits());
+  bind_sparse(call, b, mask, scale_blocks(b, b.constant(codes), scales));
 }
 
 }  // namespace
@@ -291,19 +361,11 @@ void add_compression_importers(ImporterTable& table) {
     call.bind(b.cast(call.input("source_val"), call.dtype("output_dtype")));
   });
   table.add("constexpr_lut_to_dense", Opset::kCoreML6, import_lut_to_dense);
-  table.add("constexpr_sparse_to_dense", Opset::kCoreML6, [](Call& call, Builder& b) {
-    const Tensor mask =
-        call.has("shape") ? unpack_parameter(call, "mask", 1) : weight(call, "mask");
-    call.bind(b.constant(to_dense(mask, weight(call, "nonzero_data"))));
-  });
+  table.add("constexpr_sparse_to_dense", Opset::kCoreML6, import_sparse_to_dense);
   table.add("constexpr_blockwise_shift_scale", Opset::kCoreML8, import_blockwise_shift_scale);
   table.add("constexpr_lut_to_sparse", Opset::kCoreML8, import_lut_to_sparse);
-  table.add("constexpr_sparse_blockwise_shift_scale", Opset::kCoreML8, [](Call& call, Builder& b) {
-    const Tensor mask = weight(call, "data_mask");
-    const Value dense = scale_blocks(b, b.constant(to_dense(mask, weight(call, "nonzero_data"))),
-                                     read_block_scales(call, mask.shape()));
-    bind_sparse(call, b, mask, materialize(dense));
-  });
+  table.add("constexpr_sparse_blockwise_shift_scale", Opset::kCoreML8,
+            import_sparse_blockwise_shift_scale);
 }
 
 }  // namespace pippin::coreml

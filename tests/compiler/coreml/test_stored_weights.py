@@ -231,3 +231,86 @@ def test_a_program_keeps_the_digits_of_its_scales(graph):
     path = model.new_path(".pippin")
     pippin("compile", model.path, "-o", path, "--precision", "fp16", "--keep-small-partitions")
     model.compare(path, {}, "fp32")
+
+
+@pytest.mark.parametrize("target", ["ios16", "ios18"])
+@pytest.mark.parametrize("rows", [72, 67], ids=["blocks_of_8", "prime"])
+def test_a_short_last_block(graph, rows, target):
+    text = f"""(float[3,{rows}] x) => (y) {{
+        w = DequantizeLinear<axis=0, block_size=32>(q, scales, zeros) y = MatMul(x, w) }}"""
+    model = graph(
+        text, q=codes("uint8", rows, ROWS), scales=scales(3, ROWS), zeros=codes("uint8", 3, ROWS)
+    )
+    package = model.lowered(target=target)
+    if (rows, target) == (72, "ios18"):
+        assert package.types == [BLOCKS, "linear"]
+        assert "blocks of 8 rather than 32" in package.notes
+    else:
+        assert COMPUTED in package.notes
+    assert size_of(package.path) < 2 * rows * ROWS
+
+
+@pytest.mark.parametrize("columns", [8, 7])
+def test_blocks_of_an_input(graph, columns):
+    text = f"""(int8[3,{columns}] q) => (y) {{
+        y = DequantizeLinear<axis=1, block_size=4>(q, scales, zeros) }}"""
+    graph(text, scales=scales(3, 2), zeros=codes("int8", 3, 2)).lowered()
+
+
+@pytest.mark.parametrize("target", ["ios16", "ios18"])
+def test_a_table_that_is_dequantized_after_its_gather_stays_in_bytes(graph, target):
+    text = "(int64[2,5] i) => (y) { g = Gather(q, i) y = DequantizeLinear(g, scale, zero) }"
+    model = graph(text, q=codes("uint8", ROWS, COLUMNS), scale=0.01, zero=np.uint8(100))
+    assert model.lowered(target=target).size < 1.5 * ROWS * COLUMNS
+
+
+def test_an_older_target_scales_only_the_rows_that_it_gathers(tmp_path):
+    path, _ = source(tmp_path, FORMS["uint4 blocks"][0], LAYERS["gather"][2], WORDS)
+    package = compile_package(path, tmp_path / "out.mlpackage", "--min-os", "ios17")
+    assert np.prod(package.only("mul").shape) == WORDS.size * COLUMNS
+
+
+def compressed_by(compress, config, **options):
+    return lambda model: compress(model, optimize.OptimizationConfig(config), **options)
+
+
+PRUNE = compressed_by(optimize.prune_weights, optimize.OpMagnitudePrunerConfig(0.75))
+
+
+def then_quantized(**options):
+    config = optimize.OpLinearQuantizerConfig(**options)
+    return compressed_by(optimize.linear_quantize_weights, config, joint_compression=True)
+
+
+def then_palettized(bits):
+    config = optimize.OpPalettizerConfig(mode="uniform", nbits=bits)
+    return compressed_by(optimize.palettize_weights, config, joint_compression=True)
+
+
+@pytest.mark.parametrize(
+    ("ios", "steps"),
+    [
+        (16, [PRUNE]),
+        (18, [PRUNE]),
+        (18, [PRUNE, then_quantized()]),
+        (18, [PRUNE, then_quantized(mode="linear", dtype="uint4", granularity="per_block")]),
+        (18, [PRUNE, then_palettized(4)]),
+        (18, [PRUNE, then_palettized(6)]),
+    ],
+)
+def test_a_sparse_package_stays_sparse(tmp_path, ios, steps):
+    def build(x):
+        return mb.linear(x=x, weight=floats(ROWS, COLUMNS), name="y")
+
+    dense = save_program(tmp_path / "dense.mlpackage", build, {"x": mb.placeholder(X.shape)}, ios)
+    model = ct.models.MLModel(str(dense), skip_model_load=True)
+    for step in steps:
+        model = step(model)
+    path = tmp_path / "in.mlpackage"
+    model.save(str(path))
+    package = compile_package(path, tmp_path / "out.mlpackage")
+    assert size_of(package.path) < size_of(path) + 1024
+    w = decompressed(path)
+    np.testing.assert_array_equal(decompressed(package.path), w)
+    assert_agrees(run(package.path, {"x": X}), {"y": X @ w.T})
+    assert "with their zeros" in pippin("compile", path, "-o", tmp_path / "out.pippin").stderr

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "compiler/coreml/checks.h"
-#include "compiler/coreml/ops/table.h"
+#include "compiler/coreml/ops/stored_weights.h"
 #include "compiler/coreml/range_checks.h"
 #include "ir/ops/core.h"
 #include "ir/ops/layout.h"
@@ -117,7 +117,9 @@ Var as_rows(const Var& x, int first_column_axis) {
 Lowered lower_gather(const Gather& op, const Site& site) {
   const Shape extents = indexed_sizes(site.node);
   if (has_index_out_of_range(site, extents)) return decline_out_of_range();
-  return gather(site.input(0), op.axis, read_indices(site, extents), validates(site));
+  const Var indices = read_indices(site, extents);
+  if (const auto rows = gather_from_codes(site, op.axis, indices, validates(site))) return *rows;
+  return gather(site.input(0), op.axis, indices, validates(site));
 }
 
 Lowered lower_gather_elements(const GatherElements& op, const Site& site) {

@@ -46,7 +46,7 @@ std::optional<Var> find_pixel_shuffle(const Var& x, const Ints& perm) {
 }
 
 Lowered lower_transpose(const Transpose& op, const Site& site) {
-  const Var x = site.input(0);
+  const Var x = site.moved();
   if (const std::optional<Var> shuffled = find_pixel_shuffle(x, op.perm)) return *shuffled;
   return transpose(x, op.perm);
 }
@@ -87,7 +87,10 @@ struct ForwardSlice {
 
 Lowered lower_slice(const Slice& op, const Site& site) {
   const ForwardSlice forward(op.starts, op.sizes, op.steps);
-  return forward.reversed(slice(site.input(0), forward.starts, op.sizes, forward.steps));
+  // Core ML cannot reverse bytes.
+  const bool widens = !forward.reversed_axes.empty() && site.pairing != Pairing::kSkipped;
+  const Var x = widens ? site.input(0) : site.moved();
+  return forward.reversed(slice(x, forward.starts, op.sizes, forward.steps));
 }
 
 Var scatter_slice(const Var& x, int axis, const Dim& start, int64_t step, const Var& update) {

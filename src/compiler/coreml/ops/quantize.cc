@@ -46,36 +46,59 @@ std::optional<Arguments> native_arguments(const Site& site) {
   const Ints shape = *axis < 0 ? Ints{} : Ints{scale.size()};
   Arguments arguments = {{"scale", site.mil.constant(scale.reshaped(shape), site.float_type)}};
   // Core ML is faster without a zero point than with one of 0.
-  if (uniform_value(site.node.input(2)) != 0) {
+  if (site.pairing != Pairing::kRecentred && uniform_value(site.node.input(2)) != 0) {
     arguments.emplace_back("zero_point", site.mil.constant(zero.reshaped(shape), zero.dtype()));
   }
   if (*axis >= 0) arguments.emplace_back("axis", *axis);
   return arguments;
 }
 
+// The type of the codes in the package, given that in the graph.
+DType code_type(const Site& site, DType dtype) {
+  if (site.pairing != Pairing::kRecentred) return dtype;
+  return dtype == DType::kU8 ? DType::kI8 : DType::kU8;
+}
+
+Var zero_point(const Site& site, DType dtype) {
+  return site.pairing == Pairing::kRecentred ? site.mil.scalar(0, dtype)
+                                             : cast(site.held(2), dtype);
+}
+
 Lowered lower_dequantize(const Dequantize& op, const Site& site) {
   if (std::ranges::all_of(site.node.inputs(), &Value::constant))
     return lower_affine_weight(op, site);
+  if (site.pairing == Pairing::kSkipped) return site.held(0);
   if (std::optional<Arguments> arguments = native_arguments(site)) {
-    arguments->emplace_back("input", cast(site.held(0), site.node.input(0).dtype()));
+    arguments->emplace_back("input",
+                            cast(site.held(0), code_type(site, site.node.input(0).dtype())));
     return site.mil.op("dequantize", *arguments, site.type());
   }
-  const auto wide = [&](int index) { return cast(site.held(index), DType::kF32); };
+  const Var scale = cast(site.held(1), DType::kF32);
   if (op.block.empty() && is_integer(site.node.input(2).dtype())) {
-    return cast(site.input(0) - site.input(2), DType::kF32) * wide(1);
+    return cast(site.input(0) - zero_point(site, DType::kI32), DType::kF32) * scale;
   }
-  return scale_blocks(wide(0), wide(1), wide(2), op.block);
+  return scale_blocks(cast(site.held(0), DType::kF32), scale, zero_point(site, DType::kF32),
+                      op.block);
 }
 
 Lowered lower_quantize(const Quantize&, const Site& site) {
-  const DType dtype = site.dtype();
+  if (site.pairing == Pairing::kSkipped) {
+    Lowered lowered = site.held(0);
+    lowered.remark = {.id = "activations-not-quantized",
+                      .cause =
+                          "Core ML has no form for dynamic quantization, so activations stay in "
+                          "fp16, and results lack the error of the source's 8-bit rounding",
+                      .fix = "⟦precision=fp32⟧ repeats the source's rounding"};
+    return lowered;
+  }
+  const DType dtype = code_type(site, site.dtype());
   if (std::optional<Arguments> arguments = native_arguments(site)) {
     arguments->emplace_back("input", site.input(0));
     arguments->emplace_back("output_dtype", dtype == DType::kI8 ? "int8" : "uint8");
     return site.mil.op("quantize", *arguments, TensorType{dtype, site.shape()});
   }
   const auto wide = [&](int index) { return cast(site.held(index), DType::kF32); };
-  const Var steps = unary("round", wide(0) / wide(1)) + wide(2);
+  const Var steps = unary("round", wide(0) / wide(1)) + zero_point(site, DType::kF32);
   return cast(clamp(steps, lowest_value(dtype), highest_value(dtype)), DType::kI32);
 }
 

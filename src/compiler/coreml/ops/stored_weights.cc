@@ -13,6 +13,7 @@ namespace {
 
 using mil::Opset;
 
+constexpr int64_t kFewestInAWeight = 1024;
 constexpr std::string_view kForIos18 = "⟦min_os=ios18⟧ keeps them as the source has them";
 constexpr std::string_view kForIos16 = "⟦min_os=ios16⟧ or later keeps them compressed";
 
@@ -41,9 +42,8 @@ Var weight_var(const Site& site, Weight weight, DType dtype = DType::kF32) {
 
 // Tells the user, unless the weight is too small to matter.
 Lowered with_remark(const Site& site, const Var& value, Remark remark) {
-  constexpr int64_t kFewestElements = 1024;
   Lowered lowered = value;
-  if (site.shape().element_count().value() >= kFewestElements) lowered.remark = std::move(remark);
+  if (site.shape().element_count().value() >= kFewestInAWeight) lowered.remark = std::move(remark);
   return lowered;
 }
 
@@ -164,17 +164,28 @@ bool is_per_channel(const StoredWeight& stored) {
   return axis && (*axis < 0 || stored.block[*axis] == 1);
 }
 
-Var scale_codes(const Site& site, const StoredWeight& stored) {
+// The operands with which ordinary operations expand a weight.
+struct ScaledCodes {
+  Var codes;
+  Var scale;
+  Var zero;
+};
+
+ScaledCodes split_for_scaling(const Site& site, const StoredWeight& stored) {
   const Tensor zero = stored_zero(stored.zero, 8);
   const Var scale = site.mil.constant(stored.scale, site.float_type);
   if (!zero.defined() || zero.size() == 1) {
     const Weight shifted = as_palette(site, stored.elements, 1, zero.defined() ? zero.at(0) : 0);
-    return scale_blocks(weight_var(site, shifted, site.float_type), scale, like(scale, 0),
-                        stored.block);
+    return {weight_var(site, shifted, site.float_type), scale, like(scale, 0)};
   }
   const Var zeros = is_float(zero.dtype()) ? site.mil.constant(zero, site.float_type)
                                            : code_values(site, stored.zero);
-  return scale_blocks(code_values(site, stored.elements), scale, zeros, stored.block);
+  return {code_values(site, stored.elements), scale, zeros};
+}
+
+Var scale_codes(const Site& site, const StoredWeight& stored) {
+  const auto [codes, scale, zero] = split_for_scaling(site, stored);
+  return scale_blocks(codes, scale, zero, stored.block);
 }
 
 Lowered lower_for_ios18(const Site& site, const StoredWeight& stored) {
@@ -300,6 +311,31 @@ std::optional<Lowered> adjust_palettized(const Site& site, BinaryKind kind, cons
     return std::nullopt;
   }
   return Var{x.mil, x.dtype, x.shape, std::move(adjusted)};
+}
+
+std::optional<Var> gather_from_codes(const Site& site, int axis, const Var& indices,
+                                     bool validate) {
+  const Value table = site.node.input(0);
+  if (site.is_dry_run || !site.mil.supports(Opset::kCoreML6) || table.rank() > kMaxMilRank) {
+    return std::nullopt;
+  }
+  if (const Tensor* codes = table.constant()) {
+    // As integers, each would take 32 bits.
+    if (!is_byte_coded(*codes) || codes->size() < kFewestInAWeight) return std::nullopt;
+    return cast(gather(code_values(site, *codes), axis, indices, validate), DType::kI32);
+  }
+  const std::optional<StoredWeight> stored = stored_weight(table);
+  if (site.held(0).weight() || !stored || stored->kind != StoredWeight::Kind::kAffine ||
+      !is_byte_coded(stored->elements) || table.shape() != Shape(stored->elements.shape()) ||
+      stored->dtype != table.dtype() || stored->block[axis] != 1 || table.dim(axis) == 1) {
+    return std::nullopt;
+  }
+  const auto rows_of = [&](const Var& part) {
+    const Var whole = with_rank(part, table.rank());
+    return whole.dim(axis) == 1 ? whole : gather(whole, axis, flatten(indices), validate);
+  };
+  const auto [codes, scale, zero] = split_for_scaling(site, *stored);
+  return scale_blocks(rows_of(codes), rows_of(scale), rows_of(zero), stored->block);
 }
 
 // An axis of several blocks is padded to whole ones and split in two, so the parameters broadcast.

@@ -15,6 +15,10 @@ Lowered lower_affine_weight(const Dequantize& op, const Site& site);
 std::optional<Lowered> adjust_palettized(const Site& site, BinaryKind kind, const Var& x,
                                          const Var& y);
 
+// The rows of a gather's table at `indices`, if looking them up in its codes keeps the file or the
+// work smaller. Otherwise nothing.
+std::optional<Var> gather_from_codes(const Site& site, int axis, const Var& indices, bool validate);
+
 // (x - zero) * scale in ordinary operations, where `block` is as a Dequantize has it.
 Var scale_blocks(const Var& x, const Var& scale, const Var& zero, const Ints& block);
 

@@ -41,6 +41,10 @@ Var Site::input(int index) const {
   return cast(is_mask ? saturate_mask(x) : x, working_type(node.input(index).dtype(), float_type));
 }
 
+Var Site::moved() const {
+  return pairing == Pairing::kNone || pairing == Pairing::kUnused ? input(0) : held(0);
+}
+
 Lowered LoweringTable::lower(const Site& site) const {
   const auto entry = entries_.find(site.node.op().info().name);
   if (entry == entries_.end()) return decline("Core ML has no form of {}", site.node.op().name());

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/format.h"
+#include "compiler/coreml/quantized_pairs.h"
 #include "compiler/coreml/tensor_ops.h"
 
 namespace pippin::coreml {
@@ -20,10 +21,14 @@ struct Site {
   bool is_dry_run;   // Only whether the lowering declines matters, so it need not compute weights.
   bool saturates;    // Its float inputs are masks, whose fills are brought within fp16.
   const Vars& values;  // By value id.
+  Pairing pairing;
 
   // An input in its working type, or in whatever type its producer left it.
   Var input(int index) const;
   Var held(int index) const { return values[node.input(index).id()]; }
+
+  // The input of a layout op. Codes on their way to a dequantize are not widened.
+  Var moved() const;
 
   DType dtype() const { return node.result().dtype(); }  // As the source model has it.
   const Shape& shape() const { return node.result().shape(); }
