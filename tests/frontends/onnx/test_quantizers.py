@@ -271,7 +271,8 @@ def test_a_dynamic_lstm(per_channel, directions, tmp_path):
     check(path, inputs, least_psnr=45)
     exact = onnx_runtime(model, inputs)["y"]
     assert psnr(run(path, inputs)["y"], exact) > psnr(onnx_runtime(path, inputs)["y"], exact)
-    pippin("compile", path, "-o", tmp_path / "m.mlpackage", "--precision", "fp32")
+    compiled = pippin("compile", path, "-o", tmp_path / "m.mlpackage", "--precision", "fp32")
+    assert "stored as floats" in compiled.stderr
     assert_agrees(run(tmp_path / "m.mlpackage", inputs), run(path, inputs), ONE_OP)
 
 

@@ -109,7 +109,16 @@ Lowered lower_recurrent(const Recurrent& op, const Site& site) {
   const auto in_running_order = [&](const Var& v) { return op.reverse ? reverse(v, 0) : v; };
   Vars results = (is_gru ? unrolled_gru : native_layer)(op, site, in_running_order(site.input(0)));
   results[1] = in_running_order(results[1]);
-  return results;
+  Lowered lowered = results;
+  const auto is_compressed = [&](int input) {
+    const std::optional<StoredWeight> weight = stored_weight(site.node.input(input));
+    return weight && weight->kind != StoredWeight::Kind::kFloats;
+  };
+  if (!is_gru && (is_compressed(1) || is_compressed(2))) {
+    lowered.remark = {.id = "weights-grow",
+                      .cause = "the compressed weights of a recurrent layer are stored as floats"};
+  }
+  return lowered;
 }
 
 }  // namespace
