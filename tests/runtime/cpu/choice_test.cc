@@ -40,6 +40,11 @@ TEST(CpuChoice, BlocksFollowTheCaches) {
   EXPECT_EQ(choice_on(zen5(), shape), "f32 paired, tile 7x48, depth 192, grid 2x3");
 }
 
+TEST(CpuChoice, NoPanelIsLeftWithOneVector) {
+  EXPECT_EQ(choice_on(xeon(), {.rows = 56, .depth = 24, .columns = 144}),
+            "f32, tile 6x48, depth 24, grid 1x1");
+}
+
 TEST(CpuChoice, ThreadsShareOutTheLargerOperand) {
   const cpu::WeightFormat floats{.kind = Held::kFloats};
   EXPECT_EQ(choice_on(zen3(), {.rows = 49, .depth = 256, .columns = 1024}, floats, 2),

@@ -28,6 +28,7 @@ TEST(CpuMatMul, EitherSideOfEachBlock) {
   }
   for (const int rows : {143, 144, 145, 300}) expect_fast(linear(rows, 9, 250));
   expect_fast(linear(1, 70, 2100, true));
+  for (const int columns : {129, 144, 200, 260}) expect_fast(linear(9, 20, columns));
 }
 
 TEST(CpuMatMul, BatchesBroadcast) {

@@ -78,8 +78,15 @@ TEST(CpuConv, Transposed) {
 TEST(CpuConv, DepthwiseEitherSideOfEachTile) {
   for (const int64_t taps : {2, 3, 5, 7, 9}) {
     for (const int64_t stride : {1, 2}) {
-      for (const auto& [channels, width] :
-           {std::pair(3, 9), {8, 1}, {9, 7}, {16, 8}, {17, 17}, {33, 38}}) {
+      for (const auto& [channels, width] : {std::pair(3, 9),
+                                            {8, 1},
+                                            {9, 7},
+                                            {16, 8},
+                                            {17, 17},
+                                            {33, 38},
+                                            {16, 14},
+                                            {17, 27},
+                                            {16, 55}}) {
         const Layer layer{
             {2, channels, 4, width}, channels, {taps, taps}, stride, taps / 2, 1, channels};
         expect_fast(layer.graph("conv"));

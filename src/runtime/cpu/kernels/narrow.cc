@@ -117,6 +117,24 @@ class AffineGroup {
   Vec scales_[kPanelVectors], zeros_[kPanelVectors];
 };
 
+// Each bit of a code above those that a shuffle takes chooses between two halves of the palette.
+template <int kEntries>
+HWY_INLINE Vec look_up(const float* palette, Integers codes) {
+  if constexpr (kEntries == kLanes) {
+    const Integers lanes = hn::And(codes, hn::Set(IntTag(), kLanes - 1));
+    return hn::TableLookupLanes(load(palette), hn::IndicesFromVec(Tag(), lanes));
+#if HWY_TARGET == HWY_AVX3
+  } else if constexpr (kEntries == 2 * kLanes) {
+    return Vec{_mm512_permutex2var_ps(load(palette).raw, codes.raw, load(palette + kLanes).raw)};
+#endif
+  } else {
+    constexpr int kHalf = kEntries / 2;
+    const auto is_high = hn::RebindMask(Tag(), hn::TestBit(codes, hn::Set(IntTag(), kHalf)));
+    return hn::IfThenElse(is_high, look_up<kHalf>(palette + kHalf, codes),
+                          look_up<kHalf>(palette, codes));
+  }
+}
+
 class PaletteGroup {
  public:
   HWY_INLINE PaletteGroup(const NarrowPanel& panel, int64_t index)
@@ -132,16 +150,19 @@ class PaletteGroup {
   // A gather takes a cycle or two for each lane, and a shuffle one for a whole vector of entries.
   HWY_INLINE Vec value(int v, Integers codes) const {
     if (!shared_[v]) return hn::GatherIndex(Tag(), palettes_, starts_[v] + codes);
-    const auto lanes = hn::IndicesFromVec(Tag(), hn::And(codes, hn::Set(IntTag(), kLanes - 1)));
-    Vec value = hn::TableLookupLanes(load(shared_[v]), lanes);
-    for (int first = kLanes; first < entries_; first += kLanes) {
-      const auto is_here = hn::RebindMask(Tag(), codes > hn::Set(IntTag(), first - 1));
-      value = hn::IfThenElse(is_here, hn::TableLookupLanes(load(shared_[v] + first), lanes), value);
-    }
-    return value;
+    return look_up_among<kLanes>(shared_[v], codes);
   }
 
  private:
+  // Takes the least power of two that holds the entries.
+  template <int kEntries>
+  HWY_INLINE Vec look_up_among(const float* palette, Integers codes) const {
+    if constexpr (kEntries < kLanes * kLanes) {
+      if (entries_ > kEntries) return look_up_among<2 * kEntries>(palette, codes);
+    }
+    return look_up<kEntries>(palette, codes);
+  }
+
   Integers starts_[kPanelVectors];
   const float* shared_[kPanelVectors];  // The palette, if it is short and all lanes have it.
   const float* palettes_;

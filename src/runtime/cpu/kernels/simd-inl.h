@@ -60,7 +60,12 @@ HWY_INLINE Vec load(const float* from, Part count) {
 #endif
 }
 
-// By halves, because AMD's masked store takes a dozen cycles.
+#if HWY_TARGET == HWY_AVX3
+HWY_INLINE void store(Vec v, float* to, Part count) {
+  hn::BlendedStore(v, hn::FirstN(Tag(), count), Tag(), to);
+}
+#else
+// By halves, because AMD's masked store takes a dozen cycles before AVX-512.
 template <class D>
 HWY_INLINE void store_halves([[maybe_unused]] D d, [[maybe_unused]] hn::Vec<D> v,
                              [[maybe_unused]] float* to, [[maybe_unused]] Part count) {
@@ -78,6 +83,7 @@ HWY_INLINE void store_halves([[maybe_unused]] D d, [[maybe_unused]] hn::Vec<D> v
 #endif
 }
 HWY_INLINE void store(Vec v, float* to, Part count) { store_halves(Tag(), v, to, count); }
+#endif
 
 // Replaces the lanes that were not loaded.
 HWY_INLINE Vec filled(Vec v, Whole, Vec) { return v; }

@@ -87,22 +87,40 @@ struct Tile {
              PIPPIN_LAMBDA { sum = hn::MulAdd(splat(rows[r][k]), right[column / kLanes], sum); });
   }
 
-  HWY_INLINE void write(float* out, int64_t stride) {
-    each([&](Vec& sum, int r, int column) PIPPIN_LAMBDA { store(sum, out + r * stride + column); });
+  // Calls body(sum, address, lanes) for each vector, as it would lie in `rows`.
+  template <class Float, class Count, class Body>
+  HWY_INLINE void each_in(Float* rows, int64_t stride, Count last_lanes, const Body& body) {
+    PIPPIN_UNROLL for (int r = 0; r < kRows; ++r) {
+      if (r > 0) rows += stride;
+      PIPPIN_UNROLL for (int v = 0; v + 1 < kVectors; ++v)
+          body(sums[r][v], rows + v * kLanes, Whole());
+      body(sums[r][kVectors - 1], rows + (kVectors - 1) * kLanes, last_lanes);
+    }
   }
 
-  // The sums, which begin at `row` of `out`, hold their bias already.
+  template <class Count = Whole>
+  HWY_INLINE void write(float* out, int64_t stride, Count last_lanes = {}) {
+    each_in(out, stride, last_lanes,
+            [](Vec& sum, float* to, auto lanes) PIPPIN_LAMBDA { store(sum, to, lanes); });
+  }
+
+  // The sums, which begin at `row` of `out`, hold their bias already. Each vector has some columns.
   HWY_INLINE void finish(const Block& out, const Finish& finish, int64_t row) {
+#if HWY_TARGET == HWY_AVX3
+    const Part last_lanes = out.columns - (kVectors - 1) * kLanes;  // Its masks cost nothing.
+#else
     constexpr int kWidth = kVectors * kLanes;
     if (HWY_UNLIKELY(out.columns != kWidth)) {
       float spilled[kRows * kWidth];
       write(spilled, kWidth);
       return finish_ragged(out, finish, spilled, kWidth, row, kRows);
     }
+    const Whole last_lanes;
+#endif
     if (const Rows addend = finish.addend; addend.data) {
-      each([&](Vec& sum, int r, int column) PIPPIN_LAMBDA {
-        sum = sum + load(addend.data + (row + r) * addend.stride + column);
-      });
+      each_in(addend.data + row * addend.stride, addend.stride, last_lanes,
+              [](Vec& sum, const float* from, auto lanes)
+                  PIPPIN_LAMBDA { sum = sum + load(from, lanes); });
     }
     if (const float low = finish.low; low != -kInfinity) {
       each([&](Vec& sum, int, int) PIPPIN_LAMBDA { sum = at_least(sum, splat(low)); });
@@ -110,7 +128,7 @@ struct Tile {
     if (const float high = finish.high; high != kInfinity) {
       each([&](Vec& sum, int, int) PIPPIN_LAMBDA { sum = at_most(sum, splat(high)); });
     }
-    write(out.data + row * out.stride, out.stride);
+    write(out.data + row * out.stride, out.stride, last_lanes);
   }
 };
 

@@ -14,35 +14,59 @@ namespace {
 // Output pixels whose sums are in registers together, and which share their loads.
 constexpr int kPixels = 8;
 
-// Where output pixels [x, x + kPixels) read: bit i of `inside` tells if input pixel first + i
-// exists.
+// With 32 registers and few loads in each cycle, a longer run of pixels is faster.
+constexpr int kMostPixels = HWY_TARGET == HWY_AVX3 ? 14 : kPixels;
+
+// Where the output pixels of a tile, from x on, read: bit i of `inside` tells if input pixel
+// first + i exists.
 struct Reach {
   int64_t x;
   int64_t first;
   uint32_t inside;
 };
 
-template <int kTaps, int kStride, bool kAtEdge>
+// These hide where a value came from. GCC would otherwise compute every address and flag of a tile
+// beforehand and spill them, and load an input again for each of its taps.
+template <class Scalar>
+HWY_INLINE void hold_in_register(Scalar& value) {
+  asm volatile("" : "+r"(value));
+}
+HWY_INLINE void hold_in_register([[maybe_unused]] Vec& value) {
+#if PIPPIN_AVX
+  asm("" : "+v"(value.raw));
+#endif
+}
+
+template <int kCount, int kTaps, int kStride, bool kAtEdge>
 HWY_NOINLINE void depthwise_tile(const WindowLine& w, const float* weights, const Finish& finish,
                                  Reach reach) {
-  constexpr int kSpan = (kPixels - 1) * kStride + kTaps;
-  const int64_t channels = w.out.columns, pixel_stride = w.pixel_stride, out_stride = w.out.stride;
-  const int64_t count = w.out.rows - reach.x;
+  constexpr int kSpan = (kCount - 1) * kStride + kTaps;
+  const int64_t channels = w.out.columns, out_stride = w.out.stride;
+  const int64_t pixel_bytes = w.pixel_stride * int64_t{sizeof(float)};
+  const std::span<const float* const> lines = w.lines;
+  const float* bias = finish.bias;
+  float* const first_out = w.out.data + reach.x * out_stride;
+  const Vec low = splat(finish.low), high = splat(finish.high);
   const bool clamps = finish.clamps();
+  int64_t count = w.out.rows - reach.x;
   for (int64_t next = 0; next < channels; next += kLanes) {
     const int64_t c = std::min(next, channels - kLanes);  // The last vector may overlap.
-    Vec sums[kPixels];
-    PIPPIN_UNROLL for (int x = 0; x < kPixels; ++x) sums[x] = load(finish.bias + c);
+    Vec sums[kCount];
+    PIPPIN_UNROLL for (int x = 0; x < kCount; ++x) sums[x] = load(bias + c);
 
     const float* weight = weights + c;
-    for (const float* line : w.lines) {
+    for (const float* line : lines) {
       Vec taps[kTaps];
       PIPPIN_UNROLL for (int t = 0; t < kTaps; ++t, weight += channels) taps[t] = load(weight);
-      int64_t at = reach.first * pixel_stride + c;
-      PIPPIN_UNROLL for (int i = 0; i < kSpan; ++i, at += pixel_stride) {
-        if (kAtEdge && HWY_UNLIKELY(!(reach.inside >> i & 1))) continue;
-        const Vec input = load(line + at);
-        PIPPIN_UNROLL for (int x = 0; x < kPixels; ++x) {
+      // An integer, since it may begin in the padding.
+      uintptr_t at = reinterpret_cast<uintptr_t>(line + c) + reach.first * pixel_bytes;
+      if (kAtEdge) hold_in_register(reach.inside);
+      PIPPIN_UNROLL for (int i = 0; i < kSpan; ++i, at += pixel_bytes) {
+        hold_in_register(at);
+        if (kAtEdge && HWY_UNLIKELY(!(reach.inside & 1u << i))) continue;
+        Vec input = load(reinterpret_cast<const float*>(at));
+        hold_in_register(input);
+        PIPPIN_UNROLL for (int x = 0; x < kCount; ++x) {
           const int t = i - x * kStride;
           if (0 <= t && t < kTaps) sums[x] = hn::MulAdd(input, taps[t], sums[x]);
         }
@@ -50,26 +74,36 @@ HWY_NOINLINE void depthwise_tile(const WindowLine& w, const float* weights, cons
     }
 
     if (clamps) {
-      PIPPIN_UNROLL for (Vec& sum : sums) sum = clamp(sum, finish.low, finish.high);
+      PIPPIN_UNROLL for (Vec& sum : sums) sum = at_most(at_least(sum, low), high);
     }
-    float* out = w.out.data + reach.x * out_stride + c;
-    PIPPIN_UNROLL for (int x = 0; x < kPixels; ++x) {
-      if (!kAtEdge || x < count) store(sums[x], out + x * out_stride);
+    float* out = first_out + c;
+    if (kAtEdge) hold_in_register(count);
+    PIPPIN_UNROLL for (int x = 0; x < kCount; ++x) {
+      if (kAtEdge && x >= count) break;
+      if (x > 0) out += out_stride;
+      hold_in_register(out);
+      store(sums[x], out);
     }
   }
 }
 
-template <int kTaps, int kStride>
+template <int kTaps, int kStride, int kCount = kMostPixels>
 void depthwise_tiles(const WindowLine& w, const float* weights, const Finish& finish) {
-  constexpr int64_t kSpan = (kPixels - 1) * kStride + kTaps;
+  if constexpr (kCount > kPixels) {
+    if (round_up(w.out.rows, kCount) > round_up(w.out.rows, kPixels) + w.out.rows / 8) {
+      return depthwise_tiles<kTaps, kStride, kPixels>(w, weights, finish);
+    }
+  }
+  constexpr int64_t kSpan = (kCount - 1) * kStride + kTaps;
+  static_assert(kSpan < 32);
   const auto bits_below = [](int64_t n) { return (1u << std::clamp<int64_t>(n, 0, +kSpan)) - 1; };
-  for (int64_t x = 0; x < w.out.rows; x += kPixels) {
+  for (int64_t x = 0; x < w.out.rows; x += kCount) {
     const int64_t first = x * kStride - w.pad;
     const Reach reach{x, first, bits_below(w.width - first) & ~bits_below(-first)};
-    if (reach.inside == bits_below(kSpan) && x + kPixels <= w.out.rows) {
-      depthwise_tile<kTaps, kStride, false>(w, weights, finish, reach);
+    if (reach.inside == bits_below(kSpan) && x + kCount <= w.out.rows) {
+      depthwise_tile<kCount, kTaps, kStride, false>(w, weights, finish, reach);
     } else {
-      depthwise_tile<kTaps, kStride, true>(w, weights, finish, reach);
+      depthwise_tile<kCount, kTaps, kStride, true>(w, weights, finish, reach);
     }
   }
 }

@@ -81,12 +81,19 @@ GemmChoice choose_gemm(const Kernels& kernels, const ProductShape& shape,
     choice.panels = {depth, columns, width, ceil_div(columns, width), kernels.lanes};
   } else if (format.kind != WeightKind::kVariable && is_worth_pairing(kernels, shape)) {
     choice.held.kind = WeightKind::kBalanced;
-    choice.panels = Panels::for_pairs(kernels, depth, columns);
+    choice.panels = Panels::of_vectors(depth, columns, kernels.lanes, kernels.paired.panel_vectors,
+                                       kernels.paired.max_panel_vectors);
     choice.tile_rows = kernels.paired.tile_rows;
   } else if (columns * 4 <= kernels.lanes && depth >= kernels.lanes * shape.segments) {
     choice.panels = Panels::by_column(depth, columns);
   } else {
     choice.panels = Panels::for_matrix(kernels, depth, columns);
+    // A panel of one vector is bound by its loads, which a few narrower panels avoid.
+    const int64_t last = choice.panels.count - 1;
+    if (0 < last && last <= 3 && choice.panels.padded_width(last) == kernels.lanes) {
+      choice.panels = Panels::of_vectors(depth, columns, kernels.lanes, kernels.panel_vectors - 1,
+                                         kernels.max_panel_vectors);
+    }
   }
 
   const int64_t blocks = ceil_div(depth, depth_limit(kernels, shape, choice) / 8 * 8);

@@ -239,7 +239,8 @@ NarrowLayout::NarrowLayout(const GemmChoice& choice)
     panel_size += (format.zeros_vary ? groups : 1) * width;
   }
   palettes = panels.count * panel_size;
-  palette_size = round_up(format.entries, panels.lanes);
+  palette_size =
+      round_up(static_cast<int64_t>(std::bit_ceil<uint64_t>(format.entries)), panels.lanes);
   size = palettes + format.palettes * palette_size;
 }
 

@@ -44,13 +44,6 @@ const float* read_weight_rows(const Kernels& kernels, const StoredWeight& weight
   return buffer.data();
 }
 
-Panels panels_of(int64_t depth, int64_t columns, int64_t lanes, int64_t vectors,
-                 int64_t max_vectors) {
-  // A narrow panel is slow, so the columns that are left over join the last one if they can.
-  const int64_t spare = std::max<int64_t>(0, ceil_div(columns, lanes) - max_vectors);
-  return {depth, columns, vectors * lanes, ceil_div(spare, vectors) + 1, lanes};
-}
-
 }  // namespace
 
 void pack_floats(Planner& planner, const StoredWeight& weight, const Panels& panels,
@@ -77,12 +70,15 @@ void pack_floats(Planner& planner, const StoredWeight& weight, const Panels& pan
 }
 
 Panels Panels::for_matrix(const Kernels& kernels, int64_t depth, int64_t columns) {
-  return panels_of(depth, columns, kernels.lanes, kernels.panel_vectors, kernels.max_panel_vectors);
+  return of_vectors(depth, columns, kernels.lanes, kernels.panel_vectors,
+                    kernels.max_panel_vectors);
 }
 
-Panels Panels::for_pairs(const Kernels& kernels, int64_t depth, int64_t columns) {
-  return panels_of(depth, columns, kernels.lanes, kernels.paired.panel_vectors,
-                   kernels.paired.max_panel_vectors);
+Panels Panels::of_vectors(int64_t depth, int64_t columns, int64_t lanes, int64_t vectors,
+                          int64_t max_vectors) {
+  // A narrow panel is slow, so the columns that are left over join the last one if they can.
+  const int64_t spare = std::max<int64_t>(0, ceil_div(columns, lanes) - max_vectors);
+  return {depth, columns, vectors * lanes, ceil_div(spare, vectors) + 1, lanes};
 }
 
 void pack_columns(const Kernels& kernels, const Panels& panels, int64_t panel, Rows columns,

@@ -17,7 +17,9 @@ struct Panels {
   int64_t lanes = 0;  // The last panel is padded with zeros to a multiple of this.
 
   static Panels for_matrix(const Kernels& kernels, int64_t depth, int64_t columns);
-  static Panels for_pairs(const Kernels& kernels, int64_t depth, int64_t columns);
+  // Of `vectors` each, but up to `max_vectors` in the last.
+  static Panels of_vectors(int64_t depth, int64_t columns, int64_t lanes, int64_t vectors,
+                           int64_t max_vectors);
   // A panel for each column, which suits a matrix too narrow to fill a vector.
   static Panels by_column(int64_t depth, int64_t columns) {
     return {depth, columns, 1, columns, 1};
