@@ -12,6 +12,12 @@
 namespace pippin::test {
 namespace {
 
+class CpuPaired : public ::testing::Test {
+  void SetUp() override {
+    if (!cpu::supported_kernels().front().paired.multiply) GTEST_SKIP() << "they need AVX-512";
+  }
+};
+
 std::string layer(int rows, int depth, int columns) {
   return format_text(R"(input x: f32[{0},{1}]
                         input r: f32[{0},{2}]
@@ -21,21 +27,21 @@ std::string layer(int rows, int depth, int columns) {
                      rows, depth, columns);
 }
 
-TEST(CpuPaired, EveryTileShape) {
+TEST_F(CpuPaired, EveryTileShape) {
   for (const int rows : {6, 7, 8, 9, 11, 15}) {
     for (const int columns : {96, 97, 113, 128, 143}) expect_fast(layer(rows, 50, columns));
   }
   for (const int rows : {1, 2, 3}) expect_fast(layer(rows, 1024, 1024));
 }
 
-TEST(CpuPaired, EitherSideOfEachBlock) {
+TEST_F(CpuPaired, EitherSideOfEachBlock) {
   for (const int depth : {48, 49, 95, 96, 191, 192, 193, 256, 257, 700}) {
     expect_fast(layer(7, depth, 100));
   }
   expect_fast(layer(200, 48, 600));
 }
 
-TEST(CpuPaired, WindowsAndBatches) {
+TEST_F(CpuPaired, WindowsAndBatches) {
   expect_fast(R"(input x: f32[2,46,9,9]
                  output y = conv(x, f32[200,23,3,3] {random 1}, f32[200] {random 2}, groups=2,
                                  strides=[2,2], dilations=[1,1], pads_before=[1,1], pads_after=[1,1]))");
@@ -88,7 +94,7 @@ void expect_accurate(const Floats& x, const Floats& weight) {
 float as_drawn(int, int, float value) { return value; }
 float decade(int index) { return std::pow(10.0f, static_cast<float>(index % 13 - 6)); }
 
-TEST(CpuPaired, OperandsOfAnySize) {
+TEST_F(CpuPaired, OperandsOfAnySize) {
   expect_accurate(
       drawn(kRows, kDepth, [](int row, int, float v) { return v * decade(2 * row); }),
       drawn(kColumns, kDepth, [](int column, int, float v) { return v * decade(column); }));
@@ -102,21 +108,21 @@ TEST(CpuPaired, OperandsOfAnySize) {
   }
 }
 
-TEST(CpuPaired, ZerosGiveExactZeros) {
+TEST_F(CpuPaired, ZerosGiveExactZeros) {
   expect_accurate(drawn(kRows, kDepth, [](int row, int, float v) { return row % 2 ? v : 0; }),
                   drawn(kColumns, kDepth,
                         [](int column, int k, float v) { return column % 3 && k % 2 ? v : 0; }));
 }
 
 // As a mel filter bank does to a power spectrum.
-TEST(CpuPaired, ASparseWeightKeepsItsWeakResults) {
+TEST_F(CpuPaired, ASparseWeightKeepsItsWeakResults) {
   expect_accurate(drawn(kRows, kDepth, [](int, int k, float v) { return v * v * decade(k / 24); }),
                   drawn(kColumns, kDepth, [](int column, int k, float v) {
                     return std::abs(k - 3 * column) < 4 ? v * v : 0;
                   }));
 }
 
-TEST(CpuPaired, InfinitiesAndNaNsStayInTheirPlaces) {
+TEST_F(CpuPaired, InfinitiesAndNaNsStayInTheirPlaces) {
   for (const float odd : {INFINITY, -INFINITY, NAN}) {
     const auto with_odd = [=](int line, int k, float v) { return line == 2 && k == 7 ? odd : v; };
     expect_accurate(drawn(kRows, kDepth, with_odd), drawn(kColumns, kDepth, as_drawn));

@@ -12,18 +12,13 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace pippin::cpu::HWY_NAMESPACE {
-#if PIPPIN_AVX
+#if HWY_TARGET == HWY_AVX3
 namespace {
 
 // The rows of a tile that is 1, 2, ... vectors wide. Two rows of the panel and two sums of elements
 // need registers too.
-#if HWY_TARGET == HWY_AVX3
 constexpr int kPairedVectors = 3;
 constexpr std::array kPairedTileRows = {8, 8, 7, 5};
-#else
-constexpr int kPairedVectors = 2;
-constexpr std::array kPairedTileRows = {8, 4, 2};
-#endif
 
 // Each step of the inner loop moves one pointer into each operand. The loop is close to the most
 // instructions that a core can take, so the other addresses are constant distances from those.
@@ -282,6 +277,7 @@ void add_paired_kernels(Kernels& kernels) {
                     .most_small_elements = most_small_elements};
 }
 #else
+// With 16 registers a tile is too small to gain, and Arm's adders are its multipliers.
 void add_paired_kernels(Kernels&) {}
 #endif
 }  // namespace pippin::cpu::HWY_NAMESPACE
