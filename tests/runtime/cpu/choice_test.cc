@@ -36,7 +36,7 @@ TEST(CpuChoice, BlocksFollowTheCaches) {
   const cpu::ProductShape shape{.rows = 384, .depth = 1152, .columns = 1536};
   EXPECT_EQ(choice_on(zen3(), shape), "f32, tile 6x16, depth 384, grid 4x3");
   EXPECT_EQ(choice_on(xeon(), shape), "f32, tile 6x64, depth 144, grid 2x2");
-  EXPECT_EQ(choice_on(apple(), shape), "f32, tile 5x16, depth 1152, grid 2x1");
+  EXPECT_EQ(choice_on(apple(), shape), "f32, tile 5x16, depth 1152, grid 4x1");
   EXPECT_EQ(choice_on(zen5(), shape), "f32 paired, tile 7x48, depth 192, grid 2x3");
 }
 

@@ -158,32 +158,21 @@ void softmax_step(Block scores, Rows mask, SoftmaxState* states, float* decays) 
 }
 
 void layer_norm(Rows rows, Rows scale, Rows bias, float epsilon, Block out) {
-  constexpr int64_t kBand = 4;  // Rows take each stage together, so none waits for its own sums.
   const RowReader read_scale(scale, 0), read_bias(bias, 0);
   const int64_t count = out.columns;
-  for (int64_t first = 0; first < out.rows; first += kBand) {
-    const int64_t band = std::min(kBand, out.rows - first);
-    const auto row = [&](int64_t r) PIPPIN_LAMBDA { return rows.data + (first + r) * rows.stride; };
-    Vec means[kBand], factors[kBand];
-    for (int64_t r = 0; r < band; ++r) means[r] = splat(reduce_row<Sum>(row(r), count) / count);
-    for (int64_t r = 0; r < band; ++r) {
-      const float* x = row(r);
-      const Vec mean = means[r];
-      const float squares = reduce_terms<Sum>(count, [=](int64_t i, auto lanes) PIPPIN_LAMBDA {
-        const Vec centred = load(x + i, lanes) - mean;
-        return centred * centred;
-      });
-      factors[r] = splat(1) / hn::Sqrt(splat(squares / count + epsilon));
-    }
-    for (int64_t r = 0; r < band; ++r) {
-      const float* x = row(r);
-      float* to = out.data + (first + r) * out.stride;
-      const Vec mean = means[r], factor = factors[r];
-      for_vectors(count, [&](int64_t i, auto lanes) PIPPIN_LAMBDA {
-        const Vec normal = (load(x + i, lanes) - mean) * factor;
-        store(hn::MulAdd(normal, read_scale(i, lanes), read_bias(i, lanes)), to + i, lanes);
-      });
-    }
+  for (int64_t row = 0; row < out.rows; ++row) {
+    const float* x = rows.data + row * rows.stride;
+    float* to = out.data + row * out.stride;
+    const Vec mean = splat(reduce_row<Sum>(x, count) / count);
+    const float squares = reduce_terms<Sum>(count, [=](int64_t i, auto lanes) PIPPIN_LAMBDA {
+      const Vec centred = load(x + i, lanes) - mean;
+      return centred * centred;
+    });
+    const Vec factor = splat(1) / hn::Sqrt(splat(squares / count + epsilon));
+    for_vectors(count, [&](int64_t i, auto lanes) PIPPIN_LAMBDA {
+      const Vec normal = (load(x + i, lanes) - mean) * factor;
+      store(hn::MulAdd(normal, read_scale(i, lanes), read_bias(i, lanes)), to + i, lanes);
+    });
   }
 }
 

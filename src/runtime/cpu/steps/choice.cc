@@ -107,7 +107,10 @@ GemmChoice choose_gemm(const Kernels& kernels, const ProductShape& shape,
 Grid choose_grid(const Kernels& kernels, int threads, const ProductShape& shape,
                  const Panels& panels) {
   const int64_t batches = shape.batches, rows = shape.rows;
-  const int64_t block_rows = kernels.cpu.l2_bytes >= 1 << 20 ? Grid::kMaxRows : Grid::kMaxRows / 2;
+  // A narrow panel writes only one cache line of each row, and is slowed by having many rows.
+  const bool is_tall =
+      kernels.cpu.l2_bytes >= 1 << 20 && kernels.panel_vectors * kernels.lanes > 16;
+  const int64_t block_rows = is_tall ? Grid::kMaxRows : Grid::kMaxRows / 2;
   Grid grid{.down = ceil_div(rows, block_rows)};
   // Each depth block visits a task's results again.
   const int64_t block_floats = kernels.cpu.l2_bytes * 3 / 8 / 4;

@@ -212,7 +212,7 @@ class Winograd {
   // Threads share out the tiles if there are enough. Otherwise they share out the output channels,
   // and each transforms the input for itself.
   void cut_into_tasks(int threads) {
-    const int64_t batch_bytes = kernels_.cpu.l2_bytes * 5 / 8;
+    const int64_t batch_bytes = std::max<int64_t>(320 << 10, kernels_.cpu.l2_bytes / 3);
     const int64_t fitting = std::clamp(batch_bytes / (4 * planes_ * depth_), kMinTiles, kMaxTiles);
     batches_ = std::max(tiles_ / fitting, ceil_div(tiles_, kMaxTiles));
     if (tiles_ >= threads * kMinTiles) {
