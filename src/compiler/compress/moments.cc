@@ -11,13 +11,14 @@
 namespace pippin::compress {
 namespace {
 
-constexpr int64_t kLongestSpan = 288;  // 32 channels of a 3 by 3 kernel.
 constexpr int64_t kRowsAtOnce = 4;
 
 // Spans of about equal length that keep the taps of a channel together, where they fit.
 int64_t span_length(int64_t row_size, int64_t taps) {
-  const int64_t unit = taps <= kLongestSpan ? taps : 1;
-  const int64_t count = ceil_div(row_size, kLongestSpan / unit * unit);
+  // A kernel's taps have much in common, so a shorter span, 32 channels of 3 by 3, does for them.
+  const int64_t longest = taps > 1 ? 288 : 512;
+  const int64_t unit = taps <= longest ? taps : 1;
+  const int64_t count = ceil_div(row_size, longest / unit * unit);
   return round_up(ceil_div(row_size, count), unit);
 }
 

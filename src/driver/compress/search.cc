@@ -135,11 +135,15 @@ class FormSearch {
   // The last widening may be a large one, after which many before it are no longer needed.
   void spend_slack(double slack) {
     const FormChoice passing = choice_after(passing_.value());
+    std::vector<Widening> undoable(widenings_.rend() - *passing_ + 1, widenings_.rend());
+    // Those to floats go first, since they cost speed as well as size.
+    const FormChoice floats = parts_.floats();
+    std::ranges::stable_partition(undoable,
+                                  [&](const Widening& w) { return w.to == floats[w.part]; });
     for (const double share : {0.8, 0.4}) {
       FormChoice choice = passing;
       double left = share * slack;
-      for (size_t i = *passing_ - 1; i-- > 0;) {
-        const Widening& widening = widenings_[i];
+      for (const Widening& widening : undoable) {
         if (choice[widening.part] != widening.to || widening.noise_removed > left) continue;
         left -= widening.noise_removed;
         --choice[widening.part];
