@@ -4,7 +4,7 @@
 coremltools cannot run a model on Linux, so Pippin's simulator runs both tools' packages, on inputs
 that neither was calibrated on. The figure is the PSNR against PyTorch's outputs. Pippin is given no
 pass mark, so no layer keeps more bits. coremltools' packages are slow to make, and are kept in
-$PIPPIN_CACHE/compress. Needs the Python package: set PYTHONPATH to build/python.
+$PIPPIN_CACHE/compress. Run it with PYTHONPATH=build/python:tools.
 """
 
 import argparse
@@ -22,10 +22,11 @@ import coremltools as ct
 import coremltools.optimize.coreml as on_packages
 import numpy as np
 import torch
-from commands import BINARY, HERE, run
+from commands import BINARY, run
 from compress_models import SUBJECTS, Subject
 from coremltools.optimize.torch import layerwise_compression, quantization
 from report import markdown
+from validate_mlpackage import package_faults
 
 import pippin
 
@@ -114,10 +115,15 @@ class Coremltools:
 
     def with_activations(self) -> Any:
         """optimize.coreml calibrates only on a Mac, so this is optimize.torch's way."""
-        layers = quantization.ModuleLinearQuantizerConfig(
-            quantization_scheme="symmetric", milestones=[0, 1000, 1000, 0]
-        )
-        config = quantization.LinearQuantizerConfig(global_config=layers)
+        options = {"milestones": [0, 1000, 1000, 0]}
+        if any(isinstance(layer, torch.nn.Conv2d) for layer in self.subject.model.modules()):
+            layers = quantization.ModuleLinearQuantizerConfig(**options)
+            config = quantization.LinearQuantizerConfig(global_config=layers)
+        else:  # Its default rounds a transformer's residual stream too, which ruins it.
+            layers = quantization.ModuleLinearQuantizerConfig(
+                quantization_scheme="affine", **options
+            )
+            config = quantization.LinearQuantizerConfig(module_type_configs={"Linear": layers})
         quantizer = quantization.LinearQuantizer(copy.deepcopy(self.subject.model), config)
         model = quantizer.prepare(example_inputs=(self.samples[0],))
         quantizer.step()
@@ -134,7 +140,8 @@ def compile_with_pippin(source: Path, data: Path, recipe: Recipe) -> Path:
     options += ["--calibrate", str(data)] * recipe.calibrated
     options += ["--activations", "int8"] * recipe.activations
     run(BINARY, "compile", source, "-o", package, *options)
-    run(sys.executable, HERE.parent / "tools" / "validate_mlpackage.py", package)
+    faults = list(package_faults(package, strict=True))
+    assert not faults, faults
     return package
 
 

@@ -1,5 +1,6 @@
 """Two trained models, each with real inputs to calibrate on and others to be judged on."""
 
+import importlib.metadata
 import pydoc_data.topics
 import re
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from torch import nn
 CALIBRATION_SAMPLES = 64
 HELD_OUT_SAMPLES = 32
 TOKENS = 64
+READMES = ["torch", "transformers", "timm", "onnx", "torchao"]
 
 
 @dataclass
@@ -140,9 +142,11 @@ def minilm(_photos: Path | None) -> Subject:
     model = nn.Sequential(
         Embedding(bert.embeddings), *map(EncoderLayer, bert.encoder.layer), SentenceVector()
     ).eval()
-    descriptions = sorted(Path(sklearn.datasets.__file__).with_name("descr").glob("*.rst"))
+    notes = sorted(Path(sklearn.datasets.__file__).with_name("descr").glob("*.rst"))
+    descriptions = [path.read_text() for path in notes]
+    descriptions += [importlib.metadata.metadata(tool)["Description"] for tool in READMES]
     calibration = passages(tokenizer, list(pydoc_data.topics.topics.values()), CALIBRATION_SAMPLES)
-    held_out = passages(tokenizer, [path.read_text() for path in descriptions], HELD_OUT_SAMPLES)
+    held_out = passages(tokenizer, descriptions, HELD_OUT_SAMPLES)
     with torch.no_grad():
         original = SentenceVector()(bert(held_out[:2]).last_hidden_state)
         torch.testing.assert_close(model(held_out[:2]), original)

@@ -137,7 +137,8 @@ def checkout(tmp_path, monkeypatch):
     for built in [Path(PIPPIN), *Path(PIPPIN).parent.glob("libdoubles*")]:
         (tmp_path / "build" / built.name).symlink_to(built)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    for name in ("photo.jpg", "photo.png"):
+    (tmp_path / "photos").mkdir()
+    for name in ("photo.jpg", "photo.png", "photos/apple.jpg"):
         Image.open(ROOT / "examples" / "apple.png").convert("RGB").save(tmp_path / name)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path / "build"), prepend=os.pathsep)
