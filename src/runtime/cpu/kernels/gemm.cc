@@ -21,6 +21,10 @@ constexpr std::array kTileRows = {8, 8, 6, 5};
 constexpr std::array kTileRows = {8, 6, 4};
 #endif
 
+// For each row of a panel. With one, three tiles would skip some cache lines of the widest.
+template <int kVectors>
+constexpr int kPrefetches = kVectors * kLanes > 48 ? 2 : 1;
+
 // Rows [row, end), whose number is a multiple of kRows.
 template <int kRows, int kVectors>
 HWY_NOINLINE void multiply_tiles(const PanelProduct& p, const float* bias, int64_t row, int64_t end,
@@ -43,7 +47,7 @@ HWY_NOINLINE void multiply_tiles(const PanelProduct& p, const float* bias, int64
       int64_t k = segment.offset;
       const int64_t last = k + segment.length;
       const auto advance = [&](Tile<kRows, kVectors>& tile) PIPPIN_LAMBDA {
-        ahead.advance();
+        PIPPIN_UNROLL for (int i = 0; i < kPrefetches<kVectors>; ++i) ahead.advance();
         tile.accumulate(rows, k++, panel);
         panel += kWidth;
       };
@@ -79,7 +83,7 @@ void multiply_panel(const PanelProduct& p) {
   float bias[kVectors * kLanes];
   pad_bias<kVectors>(p.finish.bias, p.out.columns, bias);
   const TileHeights tiles(p.out.rows, kTileRows[kVectors - 1]);
-  Prefetch prefetch(p.next, sizeof bias, tiles.count);
+  Prefetch prefetch(p.next, sizeof bias / kPrefetches<kVectors>, tiles.count);
   if (tiles.split > 0) multiply_rows<kVectors>(tiles.height + 1, p, bias, 0, tiles.split, prefetch);
   multiply_rows<kVectors>(tiles.height, p, bias, tiles.split, p.out.rows, prefetch);
 }

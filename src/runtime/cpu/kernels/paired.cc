@@ -67,11 +67,13 @@ HWY_NOINLINE void multiply_paired_tiles(const PairedProduct& p, const float* bia
       for (; left < left_end; ++left, right += 3 * kWidth) {
         ahead.advance();
         add_pair(tile, left, right);
+        ahead.advance();
         add_term(tile, left + 2 * kThirdFloats, right + 2 * kWidth);
       }
     } else {
       tile.each([](Vec& sum, int, int) PIPPIN_LAMBDA { sum = zero(); });
       for (; left < left_end; ++left) {
+        ahead.advance();
         ahead.advance();
         for (int i = 0; i < 3; ++i, right += kWidth) add_term(tile, left + i * kThirdFloats, right);
       }
@@ -105,7 +107,8 @@ void multiply_paired(const PairedProduct& p) {
   float bias[kVectors * kLanes];
   pad_bias<kVectors>(p.finish.bias, p.out.columns, bias);
   const TileHeights tiles(p.out.rows, kPairedTileRows[kVectors - 1]);
-  Prefetch prefetch(p.next, 3 * sizeof bias, tiles.count);
+  // Three rows of the panel take two prefetches, so that a few tiles skip no cache line.
+  Prefetch prefetch(p.next, 3 * sizeof bias / 2, tiles.count);
   if (tiles.split > 0) {
     multiply_paired_rows<kVectors>(tiles.height + 1, p, bias, 0, tiles.split, prefetch);
   }
