@@ -60,6 +60,10 @@ HWY_NOINLINE void multiply_paired_tiles(const PairedProduct& p, const float* bia
     const float *left = reinterpret_cast<const float*>(rows), *right = p.panel;
     const float* const left_end = left + third;
     Tile<kRows, kVectors> tile;
+    // What the tile ends by adding, or else overwriting, can arrive meanwhile.
+    const Rows last_read = p.finish.addend.data ? p.finish.addend : p.out.as_rows();
+    tile.each_in(last_read.data + row * last_read.stride, last_read.stride, Whole(),
+                 [](Vec&, const float* at, Whole) PIPPIN_LAMBDA { __builtin_prefetch(at); });
     if (HWY_LIKELY(p.pair_sums)) {
       tile.each([&](Vec& sum, int r, int column) PIPPIN_LAMBDA {
         sum = hn::Neg(load(p.pair_sums + column)) - splat(rows[r].pair_sum);
@@ -190,6 +194,10 @@ bool balance_rows(const float* const* rows, int64_t count, std::span<const Segme
       gather_row(rows[r], segments, gathered[r - first]);
     for (int64_t r = first; r < end; ++r) {
       const float* x = gathers ? gathered[r - first] : rows[r] + segments[0].offset;
+      if (!gathers && r + kBand < count) {
+        const float* later = rows[r + kBand] + segments[0].offset;
+        for (int64_t k = 0; k < depth; k += kLanes) __builtin_prefetch(later + k);
+      }
       split_row(x, factors, third, rest, out[r]);
     }
     for (int64_t r = first; r < end; ++r) can_pair &= scale_row(out[r], third, rest, inverse_depth);
