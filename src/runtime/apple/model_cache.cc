@@ -26,7 +26,7 @@ constexpr const char* kStagingFolder = "pippin-staging";
 constexpr const char* kLockFile = "pippin-lock";
 
 constexpr const char* kModelFolder = "model.mlmodelc";
-constexpr const char* kSizeFile = "size";  // Its time is that of the entry's last use.
+constexpr const char* kSizeFile = "size";
 
 // Work this old was left by a process that died.
 constexpr auto kAbandonedAfter = std::chrono::hours(24);
@@ -71,7 +71,8 @@ bool try_load(const fs::path& entry, const ModelCache::Load& load) {
     return false;
   }
   std::error_code read_only;
-  fs::last_write_time(entry / kSizeFile, fs::file_time_type::clock::now(), read_only);
+  // The folder's time is that of its last use. Another process may be reading its files.
+  fs::last_write_time(entry, fs::file_time_type::clock::now(), read_only);
   return true;
 }
 
@@ -94,7 +95,7 @@ void evict(const fs::path& folder, const fs::path& kept, uint64_t byte_limit) {
   std::vector<std::pair<fs::file_time_type, fs::path>> others;
   for (const auto& entry : fs::directory_iterator(folder)) {
     if (entry.path().extension() != kEntryEnding || entry.path() == kept) continue;
-    others.emplace_back(time_of(entry.path() / kSizeFile), entry);
+    others.emplace_back(time_of(entry.path()), entry);
   }
   std::sort(others.rbegin(), others.rend());
   uint64_t total = size_of_files(kept);
