@@ -1,6 +1,7 @@
 #include "ir/graph.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/cancellation.h"
 #include "base/require.h"
@@ -222,14 +223,14 @@ void Graph::set_outputs(std::vector<NamedValue> outputs) {
 
 namespace {
 
-// For each node, the nodes that bind the symbols that it mentions.
-std::vector<std::vector<Node>> find_binders(const Graph& graph) {
+// For each node, the nodes that bind the symbols that it mentions. The `retired`, by id, bind none.
+std::vector<std::vector<Node>> find_binders(const Graph& graph, const std::set<int>& retired = {}) {
   std::vector<std::vector<Node>> needs(graph.nodes().size());
   std::map<std::string, Node> binders;  // No node for a symbol that the inputs decide.
   for (const Dim& symbol : input_symbols(graph)) binders[symbol.name()] = Node();
   bool any_binder = false;
   for (const Node node : graph.nodes()) {
-    const bool binds = node.op().info().binds_dims;
+    const bool binds = node.op().info().binds_dims && !retired.contains(node.id());
     any_binder |= binds;
     if (!any_binder) continue;
     for (const Dim& symbol : node.op().symbols()) {
@@ -254,7 +255,16 @@ std::vector<std::vector<Node>> Graph::dependencies() const {
 }
 
 bool Graph::remove_dead_nodes() {
-  const std::vector<std::vector<Node>> binders = find_binders(*this);
+  // A node that a rewrite has made anew leaves its symbols to the new one, or both would run.
+  std::set<int> retired;
+  for (const Node node : nodes()) {
+    const NodeData& data = *node.data_;
+    if (data.replacement.empty() || !data.released || !node.op().info().binds_dims) continue;
+    const Node successor = data.replacement[0].producer();
+    if (successor.id() > node.id() && &successor.op().info() == &node.op().info())
+      retired.insert(node.id());
+  }
+  const std::vector<std::vector<Node>> binders = find_binders(*this, retired);
   std::vector<bool> live(nodes().size());
   for (const NamedValue& output : outputs()) live[output.value.producer().id()] = true;
   for (auto node = nodes().rbegin(); node != nodes().rend(); ++node) {

@@ -36,8 +36,19 @@ bool is_weight(Value value) {
          std::ranges::all_of(value.producer().inputs(), &Value::constant);
 }
 
+// The same, also if it was the codes that were swapped, as for a quantized embedding that is tied.
+Value swapped_weight(Value value, Builder& b) {
+  const auto* op = made_by<Dequantize>(value);
+  if (!op) return swapped_matrices(value);
+  const auto [codes, scale, zero] = value.producer().inputs<3>();
+  const Value swapped = swapped_matrices(codes);
+  if (!swapped || !swapped.constant() || !op->block.empty() || scale.rank() > 0 || zero.rank() > 0)
+    return {};
+  return b.add(*op, swapped, scale, zero);
+}
+
 Replacement simplify_matmul(const MatMul& op, Node node, Builder& b) {
-  const Value swapped = swapped_matrices(node.input(1));
+  const Value swapped = swapped_weight(node.input(1), b);
   const Value right = swapped ? swapped : node.input(1);
   const bool transpose_b = op.transpose_b != static_cast<bool>(swapped);
   if (right.rank() == 2 && is_float(right.dtype()) && is_weight(right)) {

@@ -42,6 +42,11 @@ bool settle(Graph& graph, const PassRunner& runner) {
   return changed;
 }
 
+bool simplify_nested_matmuls(Graph& graph) {
+  const bool changed = simplify_matmuls(graph);
+  return rewrite_regions(graph, simplify_nested_matmuls) || changed;
+}
+
 // Unlike `fold_constants`, this takes branches, and carries sizes that constants decide.
 bool propagate_constants(Graph& graph) {
   graph = eval::specialize(graph, {});
@@ -53,7 +58,7 @@ bool propagate_constants(Graph& graph) {
 bool optimize(Graph& graph, const PassRunner& runner) {
   runner.run({"remove_dead_nodes", &Graph::remove_dead_nodes}, graph);
   // Before folding would copy a weight to transpose it.
-  bool changed = runner.run({"simplify_matmuls", simplify_matmuls}, graph);
+  bool changed = runner.run({"simplify_matmuls", simplify_nested_matmuls}, graph);
   runner.run({"propagate_constants", propagate_constants}, graph);
 
   changed |= settle(graph, runner);

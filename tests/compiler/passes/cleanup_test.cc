@@ -189,5 +189,38 @@ TEST(Optimize, EntersRegions) {
   EXPECT_NE(to_text(graph).find("silu"), std::string::npos);
 }
 
+TEST(Optimize, KeepsOneCopyOfABranchThatDecidesASize) {
+  Graph graph = parse_graph(R"(input c: bool[]
+      input x: f32[2]
+      output y = if(c, x, x, results=[f32[n]], then={
+        input a: f32[2]
+        output r = mul(a, sigmoid(a))
+      }, else={
+        input a: f32[2]
+        output r = concat(a, a)
+      }))");
+  optimize(graph);
+  verify(graph);
+  const std::string text = to_text(graph);
+  EXPECT_EQ(text.find("if("), text.rfind("if(")) << text;
+  EXPECT_EQ(text.find("sigmoid"), std::string::npos) << text;
+}
+
+TEST(Optimize, CopiesNoTiedWeightInABranch) {
+  Graph graph = parse_graph(R"(input c: bool[]
+      input x: f32[1,2]
+      output y = if(c, x, x, results=[f32[1,3]], then={
+        input a: f32[1,2]
+        output r = matmul(a, dequantize(transpose(u8[3,2] {random 1}, perm=[1,0]), f32[] {2}, u8[] {1}))
+      }, else={
+        input a: f32[1,2]
+        output r = matmul(a, transpose(f32[3,2] {random 1}, perm=[1,0]))
+      }))");
+  optimize(graph);
+  const std::string text = to_text(graph);
+  EXPECT_EQ(text.find("[2,3]"), std::string::npos) << text;
+  EXPECT_EQ(text.find("transpose"), std::string::npos) << text;
+}
+
 }  // namespace
 }  // namespace pippin::passes
