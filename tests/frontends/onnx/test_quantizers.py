@@ -214,6 +214,21 @@ def test_the_fused_dynamic_product(tmp_path):
     assert graph.weights() == ["u8[40,5]"] and graph.quantizes() and graph.ops[-1] == "linear"
 
 
+def test_sums_with_an_integer_bias_keep_to_the_fast_kernels(tmp_path):
+    inputs = {"x": floats(1, 4, 30)}
+    nodes = [
+        node("DynamicQuantizeLinear", "x", "q scale zero"),
+        node("ConvInteger", "q w zero", "sums"),
+        node("Add", "sums bias", "biased"),
+        node("Cast", "biased", "whole", to=TensorProto.FLOAT),
+        node("Mul", "whole scale"),
+    ]
+    constants = {"w": codes(5, 4, 3), "bias": np.int32([[-900], [0], [7], [12345], [1]])}
+    path = save(float_model(nodes, inputs, constants), tmp_path)
+    assert_agrees(run(path, inputs), onnx_runtime(path, inputs))
+    assert "reference" not in pippin("bench", path, "--profile", "--runs", 1).stdout
+
+
 def test_sums_that_nothing_scales_stay_whole_numbers(tmp_path):
     inputs = {"x": floats(3, 40)}
     nodes = [

@@ -30,6 +30,17 @@ void import_binary(OnnxNode& n, Builder& b) {
   n.bind(0, Term{b, n.input(0)}.apply(kKind, second_operand(n, b)));
 }
 
+// A quantizer may add an integer bias to a layer's sums before it casts them to floats.
+void import_add(OnnxNode& n, Builder& b) {
+  const Value x = n.input(0), y = second_operand(n, b);
+  const Value of_x = n.datum(0).as_float, of_y = y == n.input(1) ? n.datum(1).as_float : Value();
+  Datum sum{.tensor = Term{b, x}.apply(B::kAdd, y)};
+  if (!of_x && !of_y) return n.bind(0, sum.tensor);
+  sum.as_float =
+      Term{b, of_x ? of_x : b.cast(x, DType::kF32)} + (of_y ? of_y : b.cast(y, DType::kF32));
+  n.bind(0, sum);
+}
+
 Term combine_inputs(OnnxNode& n, Builder& b, BinaryKind kind) {
   Value result;
   for (const Value x : n.inputs()) result = result ? b.add(Binary{kind}, result, x) : x;
@@ -185,7 +196,7 @@ void add_functions(ImporterTable& table) {
 }
 
 void add_operators(ImporterTable& table) {
-  table.add("Add", import_binary<B::kAdd>);
+  table.add("Add", import_add);
   table.add("Sub", import_binary<B::kSub>);
   table.add("Mul", import_binary<B::kMul>);
   table.add("Div", import_binary<B::kDiv>);
