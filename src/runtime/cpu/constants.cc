@@ -28,7 +28,7 @@ int64_t element_total(const Values& values) {
 }
 
 // By node: whether it goes into a layer's weight, which each run would also have to pack, or into
-// a table of sines, which has no fast kernel. A broadcast costs nothing where it is.
+// a table of sines, which is slow to make. A broadcast costs nothing where it is.
 std::vector<bool> worth_keeping(const Graph& graph) {
   std::vector<bool> varies(graph.nodes().size()), worth(graph.nodes().size());
   for (const Node& node : graph.nodes()) {

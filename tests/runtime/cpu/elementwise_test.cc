@@ -53,6 +53,8 @@ TEST(CpuElementwise, FunctionsAreAccurateEverywhere) {
                            "exp(x)",
                            "log(x)",
                            "erf(x)",
+                           "sin(x)",
+                           "cos(x)",
                            "tanh(x)",
                            "sigmoid(x)",
                            "softplus(x)",

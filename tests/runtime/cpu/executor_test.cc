@@ -244,7 +244,7 @@ TEST(CpuExecutor, FlushesDenormalsOnlyWhileItRuns) {
 TEST(CpuExecutor, Profiles) {
   const Graph graph = parse_graph(R"(input x: f32[2,3]
                                      y = matmul(x, f32[3,5] {1}) @ "first"
-                                     output z = sin(y) @ "second")");
+                                     output z = atan(y) @ "second")");
   Tensors outputs;
   Bindings bindings;
   std::vector<cpu::StepProfile> steps;
@@ -252,7 +252,7 @@ TEST(CpuExecutor, Profiles) {
   ASSERT_EQ(steps.size(), 2);
   EXPECT_EQ(steps[0].source->name, "first");
   EXPECT_EQ(steps[0].flops, 60);
-  EXPECT_EQ(steps[1].kernel, "reference sin");
+  EXPECT_EQ(steps[1].kernel, "reference atan");
   EXPECT_GE(steps[1].start_seconds, steps[0].start_seconds);
 }
 

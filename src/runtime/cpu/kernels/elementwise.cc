@@ -1,4 +1,6 @@
 // Activations and arithmetic, element by element.
+#include <cmath>
+
 #include "runtime/cpu/kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -58,6 +60,33 @@ HWY_INLINE Vec tanh(Vec x) {
   return hn::IfThenElse(hn::Abs(x) < splat(0.25f), series, tail);
 }
 
+HWY_NOINLINE void sines_one_by_one(float* x, bool cosines) {
+  for (int i = 0; i < kLanes; ++i) x[i] = cosines ? std::cos(x[i]) : std::sin(x[i]);
+}
+
+// x = n π/2 + r. π/2 comes in four parts, so short that their products with n are exact.
+template <bool kCosine>
+HWY_INLINE Vec sine(Vec x) {
+  if (HWY_UNLIKELY(!hn::AllTrue(Tag(), hn::Abs(x) < splat(8192)))) {
+    float lanes[kLanes];
+    store(x, lanes);
+    sines_one_by_one(lanes, kCosine);
+    return load(lanes);
+  }
+  const Vec magic = splat(0x1.8p23f), shifted = hn::MulAdd(x, splat(0.636619772f), magic);
+  Vec r = x;
+  PIPPIN_UNROLL for (const float part : {0x1.92p0f, 0x1.fb4p-12f, 0x1.444p-24f, 2.56334407e-12f}) {
+    r = hn::NegMulAdd(shifted - magic, splat(part), r);
+  }
+  const Vec odd = r * polynomial(r * r, 1.0f, -1.0f / 6, 1.0f / 120, -1.0f / 5040, 1.0f / 362880);
+  const Vec even =
+      polynomial(r * r, 1.0f, -1.0f / 2, 1.0f / 24, -1.0f / 720, 1.0f / 40320, -1.0f / 3628800);
+  const auto quarter = hn::BitCast(Bits(), shifted) + hn::Set(Bits(), kCosine ? 1 : 0);
+  const auto takes_even = hn::RebindMask(Tag(), hn::TestBit(quarter, hn::Set(Bits(), 1)));
+  const Vec sign = hn::And(hn::BitCast(Tag(), hn::ShiftLeft<30>(quarter)), splat(-0.0f));
+  return hn::Xor(hn::IfThenElse(takes_even, even, odd), sign);
+}
+
 HWY_INLINE Vec expm1(Vec x) {
   const Vec series = x * polynomial(x, 1.0f, 1.0f / 2, 1.0f / 6, 1.0f / 24, 1.0f / 120, 1.0f / 720);
   return hn::IfThenElse(hn::Abs(x) < splat(0.25f), series, full_range_exp(x) - splat(1));
@@ -111,6 +140,8 @@ HWY_INLINE Vec apply(Vec x, [[maybe_unused]] float alpha, [[maybe_unused]] float
     case kExp: return full_range_exp(x);
     case kLog: return log(x);
     case kErf: return erf(x);
+    case kSin: return sine<false>(x);
+    case kCos: return sine<true>(x);
     case kTanh: return tanh(x);
     case kSigmoid: return splat(1) / (splat(1) + exp(hn::Neg(x)));
     case kSilu: return x / (splat(1) + power_of_two(x * splat(-kLog2OfE)));
@@ -203,8 +234,8 @@ void add_elementwise_kernels(Kernels& kernels) {
   using enum UnaryKind;
   using enum BinaryKind;
   kernels.unary = find_unary<kAbs, kNeg, kFloor, kCeil, kRound, kSqrt, kRsqrt, kReciprocal, kExp,
-                             kLog, kErf, kTanh, kSigmoid, kSilu, kSoftplus, kGelu, kGeluTanh,
-                             kHardSwish, kHardSigmoid, kLeakyRelu, kElu, kClamp>;
+                             kLog, kErf, kSin, kCos, kTanh, kSigmoid, kSilu, kSoftplus, kGelu,
+                             kGeluTanh, kHardSwish, kHardSigmoid, kLeakyRelu, kElu, kClamp>;
   kernels.binary = find_binary<kAdd, kSub, kMul, kDiv, kMin, kMax, kPRelu>;
   kernels.square = unary_rows<without_parameters<square>>;
   kernels.saturate = unary_rows<saturate>;
