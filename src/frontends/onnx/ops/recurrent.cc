@@ -112,7 +112,8 @@ void bind_layer(OnnxNode& n, Builder& b, RecurrentKind kind, Value input_weight,
   const int directions = way == 2 ? 2 : 1;
   const auto time_first = [&](Value v) { return batch_first ? swap_axes(b, v, 0, 1) : v; };
   const Value x = time_first(n.input(0, 3));
-  const Dim width = hidden_weight.dim(2), gates = width * gate_count(kind);
+  const Dim& width = hidden_weight.dim(2);
+  const Dim gates = width * gate_count(kind);
   require(!n.has("hidden_size") || may_equal(n.integer("hidden_size"), width),
           "hidden_size does not match the weight {}", hidden_weight.type());
   n.ignore("output_sequence");
