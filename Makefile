@@ -4,7 +4,7 @@ export PIPPIN_CACHE ?= $(HOME)/.cache/pippin
 # Without cached bytecode, each import of a judge such as PyTorch takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 # Ninja's default of more jobs than cores only makes the compilers evict each other's caches.
-export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc 2>/dev/null || sysctl -n hw.ncpu)
+export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell env -u OMP_NUM_THREADS nproc 2>/dev/null || sysctl -n hw.ncpu)
 CMAKE_FLAGS ?=
 TEST_JOBS ?= 2
 FUZZ_SECONDS ?= 600
